@@ -1,0 +1,95 @@
+"""Manhattan, Chicago and San Francisco, as HAFusion's authors published them, with polygons added."""
+
+import csv
+from collections.abc import Mapping
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from urbanbench import Array, City, Dataset, Geometry, LabelledCity, PaperFolds, PinnedFile, hookimpl
+from urbanbench_plugins.cities.tasks import CHECKIN, CRIME, POPULATION, SERVICE
+
+DATA = files("urbanbench_plugins.cities") / "data"
+VIEW_FILES = {"poi": "poi_dist", "landuse": "landUse_dist", "flow": "mob-adj", "mobility": "mob_dist"}
+LABEL_FILES = {CHECKIN: "check_counts", CRIME: "crime_counts", SERVICE: "serviceCall_counts"}
+
+
+def shipped(name: str) -> list[dict[str, str]]:
+    return list(csv.DictReader((DATA / name).read_text("utf-8").splitlines()))
+
+
+def fetch(path: str) -> Path:
+    (row,) = (row for row in shipped("sources.csv") if row["path"] == path)
+    return PinnedFile(row["repo"], row["commit"], path, row["sha256"]).fetch()
+
+
+def read_shapes(path: str) -> Any:
+    import geopandas
+
+    if path.endswith(".shp"):
+        for suffix in (".shx", ".dbf", ".prj"):
+            fetch(path.removesuffix(".shp") + suffix)
+    return geopandas.read_file(fetch(path))
+
+
+def assemble(
+    name: str,
+    folder: str,
+    shapes: Any,
+    *,
+    folds: PaperFolds,
+    population: Array | None = None,
+    unlabelled_checkins: tuple[int, ...] = (),
+    extras: Mapping[str, Array] | None = None,
+) -> LabelledCity:
+    """`shapes` is in the arrays' row order, and indexed by region id."""
+    views = {view: np.load(fetch(f"{folder}/{file}.npy")) for view, file in VIEW_FILES.items()}
+    labels = {task: np.load(fetch(f"{folder}/{file}.npy")).astype(float) for task, file in LABEL_FILES.items()}
+    labels[CHECKIN][list(unlabelled_checkins)] = np.nan
+    if population is not None:
+        labels[POPULATION] = population
+    city = City(name, list(shapes.index), views, Geometry.from_polygons(shapes.geometry), extras or {})
+    return LabelledCity(city, list(labels), {task.name: values for task, values in labels.items()}, folds)
+
+
+def nyc() -> LabelledCity:
+    return assemble(
+        "nyc",
+        "data_NY",
+        read_shapes("Data/mh-180/mh-180.shp").set_index("region_id"),
+        folds=PaperFolds(10, shuffle=False),
+        population=np.array([float(row["population_2010"]) for row in shipped("nyc_population_2010.csv")]),
+        extras={
+            "poi_similarity": np.load(fetch("data_NY/poi_simi.npy")),
+            "patterns": np.load(fetch("Data/mob_patterns.npy")),
+        },
+    )
+
+
+def chi() -> LabelledCity:
+    shapes = read_shapes("data-raw/chicagocomm.shp").set_index("NID").sort_index()
+    population = shapes["POP2010"].to_numpy()
+    return assemble(
+        "chi", "data_Chi", shapes, folds=PaperFolds(25), population=population, unlabelled_checkins=(8, 9, 75)
+    )
+
+
+def sf() -> LabelledCity:
+    tracts = [row["TRACTCE00"] for row in shipped("sf_row_to_tract.csv")]
+    shapes = read_shapes("SF census tracts/sf-tracts-2000-clipped.geojson").set_index("TRACTCE00").loc[tracts]
+    return assemble("sf", "data_SF", shapes, folds=PaperFolds(10), unlabelled_checkins=(0,))
+
+
+def card(name: str) -> str:
+    return "\n".join((DATA / f"{part}.md").read_text("utf-8") for part in (name, "all"))
+
+
+@hookimpl
+def urbanbench_dataset() -> list[Dataset]:
+    return [
+        Dataset("nyc", nyc, summary="Manhattan, 180 regions", card=card("nyc")),
+        Dataset("chi", chi, summary="Chicago, 77 community areas", card=card("chi")),
+        Dataset("sf", sf, summary="San Francisco, 175 census tracts", card=card("sf")),
+    ]

@@ -1,0 +1,76 @@
+"""Losses that ask an embedding to predict where trips go and where they come from."""
+
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+from torch import Tensor
+
+from urbanbench import Array, City, Forward, Loss, Part, Settings, Shape, hookimpl
+from urbanbench.nn import Linear
+
+
+class FlowLoss(Loss):
+    """-sum_ij [ leaving_ij log softmax_j(s_i . t_j) + arriving_ij log softmax_i(s_i . t_j) ]."""
+
+    leaving: Tensor
+    arriving: Tensor
+
+    def __init__(self, shape: Shape, weights: tuple[Array, Array] | None, floor: float = 0.0) -> None:
+        super().__init__()
+        self.terms = () if weights is None else ("flow",)
+        self.floor = floor
+        if weights is not None:
+            self.constant("leaving", weights[0])
+            self.constant("arriving", weights[1])
+            self.source = Linear(shape.size, shape.size)
+            self.target = Linear(shape.size, shape.size)
+
+    def forward(self, result: Forward) -> dict[str, Tensor]:
+        logits = self.source(result.embedding) @ self.target(result.embedding).T
+        likelihood = self.leaving * self._log_share(logits, 1) + self.arriving * self._log_share(logits, 0)
+        return {"flow": -likelihood.sum()}
+
+    def _log_share(self, logits: Tensor, dim: int) -> Tensor:
+        return (logits.softmax(dim) + self.floor).log() if self.floor else logits.log_softmax(dim)
+
+
+class LikelihoodSettings(Settings):
+    flow_scale: Literal["mean", "raw"] = Field("mean", description="Divide trips by their mean entry, or not.")
+    floor: float = Field(1e-4, ge=0, description="Added to each probability before its logarithm.")
+
+
+def likelihood(city: City, settings: LikelihoodSettings, shape: Shape) -> Loss:
+    trips = city.trips()
+    if trips is None or not trips.any():
+        return FlowLoss(shape, None)
+    weights = trips / trips.mean() if settings.flow_scale == "mean" else trips
+    return FlowLoss(shape, (weights, weights), settings.floor)
+
+
+def shares(trips: Array, axis: int) -> Array:
+    """Trips scaled to sum to 1 along an axis. A region without any stays at 0."""
+    totals = trips.sum(axis, keepdims=True)
+    return trips / np.where(totals > 0, totals, 1)
+
+
+def cross_entropy(city: City, settings: Settings, shape: Shape) -> Loss:
+    trips = city.trips()
+    return FlowLoss(shape, None if trips is None or not trips.any() else (shares(trips, 1), shares(trips, 0)))
+
+
+@hookimpl
+def urbanbench_loss() -> list[Part]:
+    return [
+        Part(
+            "flow-likelihood",
+            likelihood,
+            settings=LikelihoodSettings,
+            summary="HAFusion's: the likelihood of every trip, in both directions",
+        ),
+        Part(
+            "flow-cross-entropy",
+            cross_entropy,
+            summary="RE-SAT's: the same, with every region weighing alike",
+        ),
+    ]

@@ -1,0 +1,59 @@
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+
+from urbanbench.plugin.resolve import choose_methods
+
+ROOT = Path(__file__).parents[1]
+PLUGINS = ROOT / "tests" / "plugins"
+COMMAND = [sys.executable, "-m", "urbanbench"]
+RECIPES = ["hafusion", "prism", "resat"]
+
+SMALL = {"width": 16, "inner": 24, "size": 12, "region_blocks": 1, "epochs": 35}
+
+
+def small(*methods, **changes):
+    """Settings under which these methods train in a moment."""
+    return {f"{method}.{key}": value for method in methods for key, value in (SMALL | changes).items()}
+
+
+def as_options(settings):
+    return [f"--set={key}={value}" for key, value in settings.items()]
+
+
+def setup_of(registry, name, settings=None, city=None):
+    (choice,) = choose_methods(registry, [name], settings or {})
+    return choice.setup(city)
+
+
+def command(*arguments, **options):
+    return subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options)
+
+
+def stable(records):
+    """Records by key, without their timings."""
+    return {record.key: record.model_dump(exclude={"timings"}) for record in records}
+
+
+def stamps(folder):
+    return {path: path.stat().st_mtime_ns for path in folder.rglob("[!.]*.*")}
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.05)
+
+
+@contextmanager
+def precision(dtype):
+    torch.set_default_dtype(dtype)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(torch.float32)

@@ -1,0 +1,3 @@
+from urbanbench.cli import main
+
+main()

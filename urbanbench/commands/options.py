@@ -1,0 +1,20 @@
+"""Arguments as people give them."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+Names = str | Iterable[str]
+AnyPath = str | os.PathLike[str]
+
+
+def names(given: Names | None) -> list[str]:
+    """A list, a text with commas, or a list of such texts, as distinct names in lower case."""
+    texts = [given] if isinstance(given, str) else given or []
+    words = (word.strip().lower() for text in texts for word in text.split(","))
+    return list(dict.fromkeys(filter(None, words)))
+
+
+def paths(given: AnyPath | Iterable[AnyPath] | None) -> list[Path]:
+    several = [given] if isinstance(given, str | os.PathLike) else given or []
+    return [Path(path).expanduser() for path in several]

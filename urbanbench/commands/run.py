@@ -1,0 +1,92 @@
+"""`urbanbench run`."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from urbanbench.commands.experiment import experiment
+from urbanbench.commands.options import AnyPath, Names
+from urbanbench.errors import UserError
+from urbanbench.evaluation.protocols import find_protocol
+from urbanbench.execution.plan import subjects
+from urbanbench.execution.site import Site
+from urbanbench.plugin.cities import CityChoice
+from urbanbench.plugin.registry import Registry
+from urbanbench.plugin.resolve import choose_methods, default_adapter
+from urbanbench.plugin.specs import COMMON_PROBE
+from urbanbench.report.board import Leaderboard
+
+
+def run(
+    methods: Names | None = None,
+    cities: Names | None = None,
+    *,
+    tasks: Names | None = None,
+    seeds: int | None = None,
+    protocols: Names | None = None,
+    settings: Mapping[str, Any] | None = None,
+    quick: bool | None = None,
+    device: str | None = None,
+    jobs: int | None = None,
+    threads: int | None = None,
+    plugins: AnyPath | Iterable[AnyPath] | None = None,
+    out: AnyPath | None = None,
+    config: AnyPath | None = None,
+    progress: bool = True,
+) -> Leaderboard:
+    """Train methods on cities, score them, and save the records. Work that `out` holds is not done again.
+
+    An argument that is left out comes from `config`, or else takes the default named here.
+
+    Args:
+        methods: Such as `["prism", "hafusion+router+lasso"]`, or one text with commas.
+        cities: Such as `"nyc,chi"`.
+        tasks: By default, all that each city has.
+        seeds: How many seeds, counted from 0. By default 3, or 1 when quick.
+        protocols: Any of `standard` (the default), `spatial` and `paper`.
+        settings: Changes such as `{"prism.epochs": 300}`.
+        quick: Train for a tenth of the epochs.
+        device: `auto` (the default), `cpu` or `cuda`.
+        jobs: Worker processes; by default one for each core. With 0, everything runs in this process.
+        threads: Threads for each worker; by default 1.
+        plugins: Python files to load as plugins.
+        out: The results folder; by default `results`.
+        config: A TOML file with any of the arguments above.
+        progress: Show progress on standard error.
+
+    Returns:
+        The leaderboard of these runs. A failed run raises nothing, and is among its `failures`.
+
+    Raises:
+        UserError: Something is wrong with the request, the data or the results folder.
+    """
+    asked = experiment(
+        Path(config) if config else None,
+        methods=methods,
+        cities=cities,
+        tasks=tasks,
+        seeds=seeds,
+        protocols=protocols,
+        settings=settings,
+        quick=quick,
+        device=device,
+        jobs=jobs,
+        threads=threads,
+        plugins=plugins,
+        out=out,
+    )
+    if not (asked.methods and asked.cities and asked.protocols):
+        raise UserError("Name the methods and cities, as in: urbanbench run --methods prism,raw --cities demo")
+    registry = Registry(asked.plugins)
+    chosen = choose_methods(registry, asked.methods, asked.settings)
+    places = [CityChoice(registry, name) for name in asked.cities]
+    rules = [find_protocol(name) for name in asked.protocols]
+    probe = default_adapter(registry, COMMON_PROBE)
+    site = Site(asked.device, asked.threads, asked.jobs)
+    units = [
+        unit
+        for subject in subjects(places, asked.tasks, rules)
+        for method in chosen
+        for unit in site.planner.method_units(method, subject, asked.seed_count, asked.quick, probe)
+    ]
+    return Leaderboard(site.execute(units, asked.out.expanduser(), progress=progress), rank_all=bool(asked.tasks))

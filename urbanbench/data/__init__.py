@@ -1,0 +1,1 @@
+"""Cities: what they hold, and how they are downloaded and stored."""

@@ -1,0 +1,1 @@
+"""From an embedding and labels to scores."""

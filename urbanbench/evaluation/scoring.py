@@ -1,0 +1,116 @@
+"""Cross-validation: the only code that holds a test label."""
+
+import time
+from dataclasses import dataclass
+
+import numpy as np
+
+from urbanbench.data.city import Array, LabelledCity, Task
+from urbanbench.errors import UserError
+from urbanbench.evaluation.folds import error_groups
+from urbanbench.evaluation.protocols import Protocol
+from urbanbench.evaluation.ridge import predict_each
+from urbanbench.plugin.resolve import Slot
+from urbanbench.plugin.specs import COMMON_PROBE, Context, Fits, Prediction
+from urbanbench.training.loop import seed_everything
+from urbanbench.training.trained import CHECKPOINT_EVERY, Trained
+
+
+@dataclass(frozen=True)
+class Scores:
+    metrics: dict[str, float]
+    label_free_metrics: dict[str, float] | None
+    groups: dict[str, list[float]]
+    epoch: int | None
+    seconds: float
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluation:
+    """One adapter on one task under one protocol."""
+
+    data: LabelledCity
+    task: Task
+    protocol: Protocol
+    adapter: Slot
+    context: Context
+    resource: Array | None = None
+
+    @property
+    def labels(self) -> Array:
+        return self.data.labels[self.task.name]
+
+    def score(self, trained: Trained) -> Scores:
+        start = time.perf_counter()
+        prediction, epoch = self.out_of_fold(trained.embedding), trained.epoch
+        label_free = None
+        if self.protocol.selects_on_test_labels:
+            label_free = metrics(self.labels, prediction)
+            if trained.snapshots is not None:
+                probed = (self.out_of_fold(snapshot, probe=True) for snapshot in trained.snapshots)
+                best = int(np.argmax([metrics(self.labels, each)["r2"] for each in probed]))
+                prediction, epoch = self.out_of_fold(trained.snapshots[best]), best * CHECKPOINT_EVERY
+        found = metrics(self.labels, prediction)
+        if not np.isfinite(list(found.values())).all():
+            raise UserError(f"The predictions of '{self.adapter.entry.name}' are too large to score.")
+        return Scores(found, label_free, self._group_sums(prediction.values), epoch, time.perf_counter() - start)
+
+    def out_of_fold(self, embedding: Array, *, probe: bool = False) -> Prediction:
+        """repeats × N predictions, each from the fit that did not see the region. NaN where unlabelled."""
+        held_out, repeats = self.protocol.held_out(self.data, self.task)
+        labels = np.where(held_out, np.nan, self.labels)
+        embedding = np.array(embedding, np.float64, order="C")
+        name = COMMON_PROBE if probe else self.adapter.entry.name
+        if name == COMMON_PROBE:
+            answer = predict_each(self.protocol.probe, embedding, labels)
+        else:
+            seed, device = self.context.seed, self.context.device
+            seed_everything(seed)
+            fits = Fits(self.data.city, embedding, self.task, labels, seed, device, self.resource)
+            answer = self.adapter.entry.spec.predict(fits, self.adapter.settings)
+
+        def pooled(values: Array) -> Array:
+            values = np.asarray(values, np.float64)
+            if values.shape != held_out.shape:
+                raise UserError(f"Adapter '{name}' returned shape {values.shape}, not {held_out.shape}.")
+            if not np.isfinite(values[held_out]).all():
+                raise UserError(f"Adapter '{name}' predicted NaN or infinite values.")
+            pool = np.full((repeats.max() + 1, len(self.labels)), np.nan)
+            fit, region = np.nonzero(held_out)
+            pool[repeats[fit], region] = values[fit, region]
+            return np.maximum(pool, 0) if self.task.count else pool
+
+        if not isinstance(answer, Prediction):
+            return Prediction(pooled(answer))
+        ends = (None if end is None else pooled(end) for end in (answer.lower, answer.upper))
+        return Prediction(pooled(answer.values), *ends)
+
+    def _group_sums(self, predictions: Array) -> dict[str, list[float]]:
+        labelled = ~np.isnan(self.labels)
+        groups, count = error_groups(self.data.city, labelled)
+        truth = self.labels[labelled]
+        errors = predictions[:, labelled] - truth
+        per_region = {
+            "regions": np.ones(len(truth)),
+            "absolute_error": np.abs(errors).mean(axis=0),
+            "squared_error": (errors**2).mean(axis=0),
+            "squared_deviation": (truth - truth.mean()) ** 2,
+        }
+        sums = {name: np.bincount(groups[labelled], values, count) for name, values in per_region.items()}
+        return {name: [float(f"{total:.7g}") for total in totals] for name, totals in sums.items()}
+
+
+def metrics(labels: Array, prediction: Prediction) -> dict[str, float]:
+    """MAE, RMSE and R² of each repeat's pooled predictions, averaged over the repeats."""
+    labelled = ~np.isnan(labels)
+    truth = labels[labelled]
+    errors = prediction.values[:, labelled] - truth
+    squared = (errors**2).mean(axis=1)
+    found = {
+        "mae": np.abs(errors).mean(),
+        "rmse": np.sqrt(squared).mean(),
+        "r2": 1 - squared.mean() / truth.var(),
+    }
+    if prediction.lower is not None and prediction.upper is not None:
+        found["coverage"] = ((prediction.lower <= labels) & (labels <= prediction.upper))[:, labelled].mean()
+    return {name: float(value) for name, value in found.items()}

@@ -1,0 +1,1 @@
+"""Planning units of work, running them on workers and keeping their results."""

@@ -1,0 +1,224 @@
+"""A request as units of work, each under a key that holds everything that can change its result."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
+from functools import cached_property
+from importlib.metadata import version
+from typing import Any
+
+import torch
+
+from urbanbench.data.city import Array, City, LabelledCity, Task, array_digest
+from urbanbench.errors import UserError, describe, unknown
+from urbanbench.evaluation import scoring
+from urbanbench.evaluation.protocols import Protocol
+from urbanbench.evaluation.scoring import Evaluation
+from urbanbench.execution.hardware import Hardware
+from urbanbench.files import digest
+from urbanbench.plugin.cities import CityChoice
+from urbanbench.plugin.resolve import ADAPTER, METHOD, MethodChoice, Setup, Slot
+from urbanbench.plugin.sources import Code, Sources
+from urbanbench.plugin.specs import COMMON_PROBE, Context, Recipe
+from urbanbench.records import Record, Timings
+from urbanbench.training import loop
+from urbanbench.training.model import Model
+from urbanbench.training.trained import Trained
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    """A city, and the tasks and protocols asked of it."""
+
+    data: LabelledCity
+    synthetic: bool
+    tasks: Sequence[Task]
+    protocols: Sequence[Protocol]
+
+
+def subjects(cities: Sequence[CityChoice], tasks: Sequence[str], protocols: Sequence[Protocol]) -> list[Subject]:
+    """Load the cities and check them. A task is run in those cities that have it."""
+    wanted = {name.lower() for name in tasks}
+    loaded = [(city.load(), city.entry.spec.synthetic) for city in cities]
+    known = {task.name.lower() for data, _ in loaded for task in data.tasks}
+    for name in sorted(wanted - known):
+        raise unknown("task", name, known)
+    found = []
+    for data, synthetic in loaded:
+        chosen = [task for task in data.tasks if not wanted or task.name.lower() in wanted]
+        if not chosen:
+            offered = ", ".join(task.name for task in data.tasks) or "none"
+            raise UserError(f"City '{data.city.name}' has none of the tasks asked for. It has: {offered}.")
+        for task in chosen:
+            for protocol in protocols:
+                protocol.check(data, task)
+        found.append(Subject(data, synthetic, chosen, protocols))
+    return found
+
+
+@dataclass(frozen=True, eq=False)
+class Workload:
+    """One method on one city, whatever the seed."""
+
+    name: str
+    setup: Setup
+    city: City
+
+    @cached_property
+    def cost(self) -> float:
+        """Roughly, multiplications. Building a recipe also shows whether its settings suit the city."""
+        parameters = 10_000
+        if isinstance(self.setup.method.embed, Recipe):
+            try:
+                with torch.random.fork_rng(devices=[]):
+                    parameters += sum(weight.numel() for weight in Model(self.setup, self.city).parameters())
+            except UserError as error:
+                raise UserError(f"'{self.name}' cannot run on '{self.city.name}': {error}") from error
+            except Exception:
+                pass  # A plugin's own fault: its worker will meet it too, and it is recorded there.
+        return getattr(self.setup.slots[METHOD].settings, "epochs", 1) * len(self.city) * parameters
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    key: str
+    workload: Workload
+    context: Context
+
+    @property
+    def label(self) -> str:
+        return f"{self.workload.name} on {self.workload.city.name}, seed {self.context.seed}"
+
+
+@dataclass(frozen=True, eq=False)
+class Unit:
+    """What yields one record. `source` is a training to look up or run, or else an embedding at hand."""
+
+    source: Training | Trained
+    evaluation: Evaluation
+    fields: Mapping[str, Any]
+
+    @property
+    def key(self) -> str:
+        return self.fields["key"]
+
+    def record(self, seconds: tuple[float, float] = (0, 0), **outcome: Any) -> Record:
+        timings = Timings(finished=datetime.now(UTC), training_seconds=seconds[0], evaluation_seconds=seconds[1])
+        return Record(**self.fields, timings=timings, **outcome)
+
+
+@dataclass
+class Planner:
+    hardware: Hardware
+    sources: Sources = field(default_factory=Sources)
+    _resources: dict[object, Array | None] = field(default_factory=dict)
+
+    def method_units(
+        self, choice: MethodChoice, subject: Subject, seeds: int, quick: bool, probe: Slot
+    ) -> Iterator[Unit]:
+        city = subject.data.city
+        setup = choice.setup(city.name, quick=quick)
+        setup.check_needs(city)
+        method = setup.method
+        workload = Workload(choice.name, setup.without_adapter(), city)
+        settings = workload.setup.values()
+        code = self._code(loop.__name__, list(workload.setup.slots.values()))
+        variant = choice.variant()
+        own = setup.slots[ADAPTER]
+        for seed in range(seeds):
+            key = digest(
+                method.name,
+                method.version,
+                settings,
+                asdict(code),
+                city.name,
+                city.fingerprint,
+                seed,
+                self._arithmetic,
+            )
+            training = Training(key, workload, Context(seed, self.hardware.device))
+            for adapter in [probe] if own.entry.name == COMMON_PROBE else [probe, own]:
+                fields = {
+                    "training_key": key,
+                    "method": choice.name,
+                    "method_version": method.version,
+                    # The probe's row is untouched by a change to the method's own adapter.
+                    "variant": {k: v for k, v in variant.items() if adapter is own or k in settings},
+                    "quick": quick,
+                    "imported": False,
+                    "own_adapter": method.adapter,
+                    "settings": settings,
+                    "developed_here": city.name in method.developed_on,
+                    "seed": seed,
+                    "libraries": code.libraries,
+                }
+                yield from self._units(training, subject, adapter, fields)
+
+    def imported_units(self, name: str, embedding: Array, seed: int, subject: Subject, adapter: Slot) -> Iterator[Unit]:
+        Setup({ADAPTER: adapter}).check_needs(subject.data.city)
+        fields = {
+            "training_key": array_digest(embedding),
+            "method": name,
+            "method_version": 1,
+            "variant": {},
+            "quick": False,
+            "imported": True,
+            "own_adapter": COMMON_PROBE,
+            "settings": {},
+            "developed_here": False,
+            "seed": seed,
+            "libraries": {},
+        }
+        return self._units(Trained(embedding), subject, adapter, fields)
+
+    def _units(
+        self, source: Training | Trained, subject: Subject, adapter: Slot, given: dict[str, Any]
+    ) -> Iterator[Unit]:
+        code = self._code(scoring.__name__, [adapter])
+        context = Context(given["seed"], self.hardware.device)
+        for task in subject.tasks:
+            resource = self._resource(adapter, task)
+            inputs = [code.source, task.description, None if resource is None else array_digest(resource)]
+            data_hash = subject.data.fingerprint(task)
+            for protocol in subject.protocols:
+                fields: dict[str, Any] = given | {
+                    "adapter": adapter.entry.name,
+                    "settings": given["settings"] | Setup({ADAPTER: adapter}).values(),
+                    "libraries": given["libraries"] | code.libraries,
+                    "city": subject.data.city.name,
+                    "synthetic": subject.synthetic,
+                    "task": task.name,
+                    "core": task.core,
+                    "data_hash": data_hash,
+                    "protocol": protocol.name,
+                    **self._arithmetic,
+                }
+                fields |= {
+                    "key": digest(fields, inputs),
+                    "libraries": fields["libraries"] | {"urbanbench": self._release},
+                    "machine": self.hardware.machine,
+                }
+                yield Unit(source, Evaluation(subject.data, task, protocol, adapter, context, resource), fields)
+
+    @cached_property
+    def _release(self) -> str:
+        return version("urbanbench")
+
+    @property
+    def _arithmetic(self) -> dict[str, object]:
+        return {"device": self.hardware.device.partition(":")[0], "threads": self.hardware.threads}
+
+    def _code(self, harness: str, slots: Sequence[Slot]) -> Code:
+        return self.sources.code([harness, *(slot.entry.module for slot in slots)])
+
+    def _resource(self, adapter: Slot, task: Task) -> Array | None:
+        key = (adapter.entry.name, adapter.settings.model_dump_json(), task)
+        if key not in self._resources:
+            prepare = adapter.entry.spec.prepare
+            try:
+                self._resources[key] = prepare(task, adapter.settings) if prepare else None
+            except UserError:
+                raise
+            except Exception as error:
+                raise UserError(f"Adapter '{adapter.entry.name}' failed to prepare: {describe(error)}") from error
+        return self._resources[key]

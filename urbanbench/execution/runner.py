@@ -1,0 +1,154 @@
+"""Running the units that a results folder lacks. Only this process writes there, and only whole files."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import Any
+
+from urbanbench.evaluation.scoring import Evaluation, Scores
+from urbanbench.execution.jobs import Failure, Report, pack
+from urbanbench.execution.plan import Training, Unit
+from urbanbench.execution.progress import Progress
+from urbanbench.execution.workers import Workers
+from urbanbench.files import cannot_write
+from urbanbench.records import FOLDER, Record, current, read_records
+from urbanbench.training.loop import train
+from urbanbench.training.trained import Trained
+
+# In the units of `Workload.cost`, for each region: about half a second for a city of 180.
+EVALUATION_COST = 3e7
+POLL_SECONDS = 0.25
+
+
+def execute(
+    units: Sequence[Unit], results: Path, start_workers: Callable[[], Workers], *, progress: bool
+) -> list[Record]:
+    """One record for each unit: found in `results`, or else made and saved there. Failures are tried again."""
+    saved = read_records(results / FOLDER)
+    scored = {record.key: record for record in saved if record.error is None}
+    distinct = {unit.key: unit for unit in units}
+    runner = _Runner([unit for key, unit in distinct.items() if key not in scored], results)
+    records = [scored[key] for key in distinct if key in scored]
+    standing = {record.key for record in current(saved)}
+    for record in records:
+        if record.key not in standing:
+            # An edit was undone: the leaderboard must go back to this record too.
+            record.renewed().write(results)
+    if runner.has_work:
+        with closing(start_workers()) as workers, Progress(runner.total_cost, progress) as display:
+            runner.run(workers, display)
+    return records + runner.records
+
+
+class _Runner:
+    def __init__(self, units: Sequence[Unit], results: Path) -> None:
+        self._results = results
+        self.records: list[Record] = []
+        self._waiting: dict[str, list[Unit]] = defaultdict(list)
+        self._ready = deque(unit for unit in units if isinstance(unit.source, Trained))
+        trainings: dict[str, Training] = {}
+        for unit in units:
+            if isinstance(unit.source, Training):
+                trainings[unit.source.key] = unit.source
+                self._waiting[unit.source.key].append(unit)
+        for training in list(trainings.values()):
+            if self._path(training).exists():
+                Trained.read(self._path(training))  # A corrupt file is reported now, not an hour in.
+                self._ready += self._waiting.pop(trainings.pop(training.key).key)
+        # The longest first, so that no core is left with a long job at the end.
+        self._trainings = deque(sorted(trainings.values(), key=_cost, reverse=True))
+        self.total_cost = sum(map(_cost, units)) + sum(map(_cost, self._trainings))
+        if self.has_work:
+            _check_writable(results)
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self._ready or self._trainings)
+
+    def run(self, workers: Workers, display: Progress) -> None:
+        running: dict[Future[Any], Training | Unit] = {}
+        while running or self.has_work:
+            while len(running) < workers.capacity and (job := self._next(display)):
+                display.start(job, job.label if isinstance(job, Training) else None, _cost(job))
+                running[workers.submit(self._pack(job))] = job
+            finished, _ = wait(running, POLL_SECONDS, FIRST_COMPLETED)
+            for future in finished:
+                job, outcome = running.pop(future), workers.outcome(future)
+                display.finish(job)
+                if isinstance(job, Training):
+                    self._save_training(job, outcome, display)
+                else:
+                    self._save_scores(job, outcome, display)
+            for future, job in running.items():
+                display.update(job, workers.share_done(future))
+
+    def _next(self, display: Progress) -> Training | Unit | None:
+        """Scoring comes first: it is short, and turns a finished training into records."""
+        while self._trainings and not self._ready:
+            training = self._trainings.popleft()
+            if not self._path(training).exists():
+                return training
+            # Another command on this folder has trained it meanwhile.
+            self._ready += self._waiting.pop(training.key)
+            display.start(training, None, _cost(training))
+            display.finish(training)
+        return self._ready.popleft() if self._ready else None
+
+    def _pack(self, job: Training | Unit) -> bytes:
+        if isinstance(job, Training):
+            threads = self._waiting[job.key][0].fields["threads"]
+            return pack(partial(train, job.workload.setup, job.workload.city, job.context), threads)
+        trained = job.source if isinstance(job.source, Trained) else Trained.read(self._path(job.source))
+        if not job.evaluation.protocol.selects_on_test_labels:
+            trained = replace(trained, snapshots=None)
+        return pack(partial(_score, job.evaluation, trained), job.fields["threads"])
+
+    def _save_training(self, training: Training, outcome: Trained | Failure, display: Progress) -> None:
+        units = self._waiting.pop(training.key)
+        if isinstance(outcome, Failure):
+            display.say(f"Failed: {training.label}: {outcome.message}")
+            for unit in units:
+                self._save(unit.record(error=outcome.message))
+        else:
+            outcome.write(self._path(training))
+            display.say(f"Trained {training.label} in {outcome.seconds:.1f} s")
+            self._ready += units
+
+    def _save_scores(self, unit: Unit, outcome: dict[str, Any] | Failure, display: Progress) -> None:
+        if isinstance(outcome, Failure):
+            record = unit.record(error=outcome.message)
+            label = f"{record.method}+{record.adapter} on {record.city} {record.task}, seed {record.seed}"
+            display.say(f"Failed: {label}: {outcome.message}")
+        else:
+            record = unit.record(**outcome)
+        self._save(record)
+
+    def _save(self, record: Record) -> None:
+        record.write(self._results)
+        self.records.append(record)
+
+    def _path(self, training: Training) -> Path:
+        return self._results / "trainings" / f"{training.key}.npz"
+
+
+def _score(evaluation: Evaluation, trained: Trained, report: Report) -> dict[str, Any]:
+    scores: Scores = evaluation.score(trained)
+    return vars(scores) | {"seconds": (trained.seconds, scores.seconds), "loss_weights": trained.loss_weights}
+
+
+def _cost(job: Training | Unit) -> float:
+    return job.workload.cost if isinstance(job, Training) else EVALUATION_COST * len(job.evaluation.data.city)
+
+
+def _check_writable(results: Path) -> None:
+    try:
+        results.mkdir(parents=True, exist_ok=True)
+        with TemporaryFile(dir=results, buffering=0) as file:
+            file.write(b"urbanbench")
+    except OSError as error:
+        raise cannot_write(results, error) from error

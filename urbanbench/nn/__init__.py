@@ -1,0 +1,11 @@
+"""The fast layers that every method shares.
+
+A layer holds `copies` independent sets of weights and takes copies × N × width, so that all of a city's
+views go through one call.
+"""
+
+from urbanbench.nn.dropout import Dropout
+from urbanbench.nn.layers import Attention, FeedForward, LayerNorm, Linear, cosine_similarities
+from urbanbench.nn.products import affine
+
+__all__ = ["Attention", "Dropout", "FeedForward", "LayerNorm", "Linear", "affine", "cosine_similarities"]

@@ -1,0 +1,1 @@
+"""What plugins declare, and how names and settings resolve to those declarations."""

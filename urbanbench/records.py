@@ -1,0 +1,148 @@
+"""One JSON file per finished unit of work. Reports need nothing else."""
+
+import json
+import re
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import AwareDatetime, BaseModel, ConfigDict, JsonValue, ValidationError, model_validator
+
+from urbanbench.errors import UserError
+from urbanbench.files import atomic_write, digest
+
+FORMAT = 1
+FOLDER = "records"
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Groups(Strict):
+    """Sums over fixed, compact groups of regions. Errors are first averaged over the repeats."""
+
+    regions: list[int]
+    absolute_error: list[float]
+    squared_error: list[float]
+    squared_deviation: list[float]
+
+
+class Timings(Strict):
+    """The only part of a record that differs between two runs on one machine."""
+
+    finished: AwareDatetime
+    training_seconds: float = 0.0
+    evaluation_seconds: float = 0.0
+
+
+class Record(Strict):
+    """One seed of one method and adapter, on one task of one city, under one protocol.
+
+    It holds either `metrics` or an `error`. docs/results.md explains each field.
+    """
+
+    format: Literal[1] = 1
+    key: str
+    training_key: str
+    method: str
+    method_version: int
+    variant: dict[str, JsonValue]
+    quick: bool
+    imported: bool
+    adapter: str
+    own_adapter: str
+    settings: dict[str, JsonValue]
+    city: str
+    synthetic: bool
+    developed_here: bool
+    task: str
+    core: bool
+    data_hash: str
+    protocol: Literal["standard", "spatial", "paper"]
+    seed: int
+    device: str
+    threads: int
+    libraries: dict[str, str]
+    machine: str
+    timings: Timings
+    epoch: int | None = None
+    loss_weights: dict[str, float] = {}
+    metrics: dict[str, float] | None = None
+    label_free_metrics: dict[str, float] | None = None
+    groups: Groups | None = None
+    error: str | None = None
+
+    @model_validator(mode="after")
+    def _scored_or_failed(self) -> Self:
+        if (self.error is None) != ({"mae", "rmse", "r2"} <= set(self.metrics or ())):
+            raise ValueError("it needs either mae, rmse and r2, or an error")
+        return self
+
+    @property
+    def variant_label(self) -> str:
+        shown = {key: value if isinstance(value, str) else json.dumps(value) for key, value in self.variant.items()}
+        return " ".join(f"{key}={value}" for key, value in shown.items())
+
+    @property
+    def settings_hash(self) -> str:
+        return digest(self.settings)
+
+    @property
+    def place(self) -> tuple[object, ...]:
+        """The spot on a leaderboard that this record fills. Of several records there, the newest counts."""
+        row = (self.method, self.method_version, self.variant_label, self.quick, self.imported, self.adapter)
+        return (*row, self.settings_hash, self.city, self.task, self.data_hash, self.protocol, self.seed)
+
+    def renewed(self) -> Self:
+        return self.model_copy(update={"timings": self.timings.model_copy(update={"finished": datetime.now(UTC)})})
+
+    def path(self, results: Path, *, failed: bool) -> Path:
+        # A failure has a name of its own, so that it can never overwrite another command's score.
+        words = [self.method, self.adapter, self.city, self.task, self.protocol, f"seed{self.seed}", self.key]
+        name = ".".join(re.sub(r"[^A-Za-z0-9+-]", "_", word)[:32] for word in words)
+        return results / FOLDER / f"{name}{'.failed' if failed else ''}.json"
+
+    def write(self, results: Path) -> None:
+        with atomic_write(self.path(results, failed=self.error is not None)) as file:
+            file.write(self.model_dump_json().encode() + b"\n")
+        if self.error is None:
+            self.path(results, failed=True).unlink(missing_ok=True)
+
+
+def read_record(path: Path) -> Record:
+    try:
+        return Record.model_validate_json(path.read_text("utf-8-sig", errors="replace"))
+    except ValidationError as error:
+        first = error.errors()[0]
+        if first["loc"] == ("format",) and isinstance(first["input"], int) and first["input"] > FORMAT:
+            raise UserError(f"The record {path} has format {first['input']}. Upgrade urbanbench to read it.") from error
+        where = "".join(f"{part}: " for part in first["loc"])
+        raise UserError(
+            f"The record {path} is corrupt ({where}{first['msg']}). "
+            "Delete it; the command that made it will make it again."
+        ) from error
+
+
+def read_records(results: Path) -> list[Record]:
+    """The records of a results folder, of a folder of records, or of one file."""
+    folder = results / FOLDER if (results / FOLDER).is_dir() else results
+    records = []
+    for path in [results] if results.is_file() else sorted(folder.rglob("[!.]*.json")):
+        try:
+            records.append(read_record(path))
+        except FileNotFoundError:
+            continue  # A failure that another command has just mended.
+        except OSError as error:
+            raise UserError(f"Cannot read the record {path}: {error.strerror}.") from error
+    return records
+
+
+def current(records: Iterable[Record]) -> list[Record]:
+    """The newest record in each place. A failure gives way to a score of the very same unit."""
+    records = list(records)
+    scored = {record.key for record in records if record.error is None}
+    standing = (record for record in records if record.error is None or record.key not in scored)
+    oldest_first = sorted(standing, key=lambda record: record.timings.finished)
+    return list({record.place: record for record in oldest_first}.values())

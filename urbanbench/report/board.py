@@ -1,0 +1,42 @@
+"""What `run`, `evaluate` and `leaderboard` return."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from urbanbench.records import Record, current
+from urbanbench.report import markdown
+from urbanbench.report.spreadsheet import flat_rows, to_csv
+from urbanbench.report.table import sections
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Leaderboard:
+    """Records, pooled over seeds and ranked. Printing it gives Markdown.
+
+    Attributes:
+        records: The records that count, failures included.
+        failures: Those among them that hold an error in place of a score.
+    """
+
+    def __init__(self, records: Iterable[Record], *, rank_all: bool = False) -> None:
+        """With `rank_all` every cell counts towards the rank, and not only the core ones."""
+        self.records = current(records)
+        self.failures = [record for record in self.records if record.error is not None]
+        self._sections = sections(self.records, rank_all=rank_all)
+
+    def markdown(self) -> str:
+        return markdown.render(self._sections, self.failures)
+
+    def csv(self) -> str:
+        """One row per method, adapter, city, task and protocol."""
+        return to_csv(flat_rows(self._sections))
+
+    def frame(self) -> "pd.DataFrame":
+        """The rows of `csv` as a DataFrame."""
+        import pandas as pd
+
+        return pd.DataFrame(flat_rows(self._sections))
+
+    __str__ = _repr_markdown_ = markdown

@@ -1,0 +1,1 @@
+"""From a city without labels to an embedding."""
