@@ -5,6 +5,8 @@ import pytest
 from hypothesis import settings
 
 import urbanbench
+from urbanbench.execution.jobs import repeatable_arithmetic
+from urbanbench.nn import engines
 from urbanbench.plugin.registry import Registry
 
 settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=None, database=None)
@@ -72,6 +74,11 @@ def tiny_bert(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(params=["torch"])
-def engine(request):
-    return request.param
+@pytest.fixture(params=["torch", "numpy", "onednn"])
+def engine(request, monkeypatch):
+    """Each product engine in turn, on one thread as in a worker, and for products of any size."""
+    if request.param == "onednn" and not engines.onednn_available():
+        pytest.skip("this build of torch has no oneDNN")
+    monkeypatch.setattr(engines, "LARGE", 0)
+    with repeatable_arithmetic(1), engines.using(getattr(engines, f"by_{request.param}")):
+        yield

@@ -18,6 +18,12 @@ class Plain:
             key: [copy.detach().clone().requires_grad_() for copy in (value if value.dim() == 3 else [value])]
             for key, value in model.named_parameters()
         }
+        for key in [key for key in self.weights if key.endswith((".qkv", ".expand", ".contract"))]:
+            # These layers keep their weights in whichever order is fastest. Here all are in × out.
+            matrices, biases = self.weights.pop(key), self.weights.pop(f"{key}_bias")
+            matrices = [each if key.endswith(".expand") else each.T for each in matrices]
+            self.weights[f"{key}.weight"] = [each.detach().contiguous().requires_grad_() for each in matrices]
+            self.weights[f"{key}.bias"] = [each.detach().view(1, -1).requires_grad_() for each in biases]
         tensors = {key: torch.tensor(value, dtype=torch.get_default_dtype()) for key, value in city.views.items()}
         self.inputs = [tensors["poi"], tensors["landuse"], tensors.get("mobility", tensors["flow"])]
         self.flow = tensors["flow"]

@@ -28,6 +28,8 @@ RENAMES = [
     (r"losses\.similarity\.heads", "head.{view}"),
     (r"\.2\.(first|second|third)", r".mlp.\1"),
     *[(name, str(index)) for index, name in enumerate(["first", "second", "third"])],
+    (r"(qkv|expand|contract)$", r"\1.w"),
+    (r"_bias$", ".b"),
     (r"attention\.", ""),
     (r"feed_forward\.expand", "ff0"),
     (r"feed_forward\.contract", "ff1"),
@@ -47,7 +49,7 @@ def oracle_weight(name, like, unused):
     def take(**fields):
         key = "weight." + name.format(**fields)
         unused.remove(key)
-        return np.atleast_2d(ORACLE[key].T)
+        return np.atleast_2d(ORACLE[key] if key.endswith(("qkv.w", "ff1.w")) else ORACLE[key].T)
 
     if "{side}" in name:
         values = np.hstack([take(side="left"), take(side="right")])

@@ -118,25 +118,26 @@ def assert_same_with_gradients(found, expected, inputs):
     assert_close(*(torch.autograd.grad(values, inputs, upstream) for values in (found, expected)))
 
 
-def test_the_feed_forward_shortcut_is_plain_dropout():
-    layer = FeedForward(4, 10, 0.25, copies=2).double()
+def test_the_feed_forward_kernel_is_the_plain_form_with_dropout_on(engine):
+    torch.manual_seed(0)
+    layer = FeedForward(4, 10, 0.25, copies=2)
     masks = record_masks(layer.drop)
-    x = torch.randn(2, 7, 4, dtype=torch.float64, requires_grad=True)
+    x = torch.randn(2, 7, 4, requires_grad=True)
     found = layer(x)
-    expected = layer.contract(layer.expand(x).relu() * masks[0] / 0.75)
-    assert_same_with_gradients(found, expected, [x, *layer.parameters()])
+    hidden = (x @ layer.expand + layer.expand_bias).relu() * torch.stack(masks) / 0.75
+    assert_same_with_gradients(found, hidden @ layer.contract.mT + layer.contract_bias, [x, *layer.parameters()])
 
 
-def test_attention_with_dropout_is_the_plain_form():
-    layer = Attention(6, 2, 0.25).double()
+def test_the_attention_kernel_is_the_plain_form_with_dropout_on(engine):
+    torch.manual_seed(0)
+    layer = Attention(6, 2, 0.25, copies=3)
     masks = record_masks(layer.drop)
-    x = torch.randn(1, 7, 6, dtype=torch.float64, requires_grad=True)
-    found, kept = layer(x)
-    query, key, value = (part.view(7, 2, 3).transpose(0, 1) for part in layer.qkv(x)[0].chunk(3, -1))
-    weights = (query @ key.mT / math.sqrt(3)).softmax(-1) * masks[0] / 0.75
-    assert_close(kept[0] * layer.drop.scale, weights)
-    expected = layer.out((weights @ value).transpose(0, 1).reshape(1, 7, 6))
-    assert_same_with_gradients(found, expected, [x, *layer.parameters()])
+    x, bias = torch.randn(3, 7, 6, requires_grad=True), torch.randn(3, 2, 7, 7, requires_grad=True)
+    found = layer(x, bias, averaged=True)
+    query, key, value = (x @ layer.qkv.mT + layer.qkv_bias.mT).view(3, 7, 3, 2, 3).permute(2, 0, 3, 1, 4)
+    weights = (query @ key.mT / math.sqrt(3) + bias).softmax(-1) * masks[0] / 0.75
+    expected = (weights @ value).transpose(1, 2).flatten(2) @ layer.out.weight + layer.out.bias, weights.mean(1)
+    assert_same_with_gradients(torch.cat(found, -1), torch.cat(expected, -1), [x, bias, *layer.parameters()])
 
 
 @pytest.mark.parametrize("sizes", [(3, 50, 40, 300), (1, 50, 300, 40), (2, 1, 7, 5)])

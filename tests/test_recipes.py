@@ -18,7 +18,7 @@ CPU = Context(0, "cpu")
 
 @pytest.mark.parametrize("name", RECIPES)
 @pytest.mark.parametrize("width", [16, 48], ids=["narrow", "wide"])
-def test_steps_equal_the_plain_form(registry, demo, name, width):
+def test_steps_equal_the_plain_form(registry, demo, name, width, engine):
     torch.manual_seed(0)
     with precision(torch.float64):
         trainer = Trainer(setup_of(registry, name, small(name, dropout=0, width=width)), demo.city)

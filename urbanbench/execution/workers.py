@@ -119,6 +119,8 @@ def _environment(threads: int) -> dict[str, str]:
         # glibc would hand each step's activations back to the system, and fault them in again.
         "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1),
         "MALLOC_MMAP_THRESHOLD_": str(2**25),
+        # Huge pages, where the system grants them on request.
+        "GLIBC_TUNABLES": os.environ.get("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1"),
         # That kept memory is no leak.
         "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15",
     }

@@ -8,17 +8,21 @@ from torch.nn import functional
 
 from urbanbench.errors import UserError
 from urbanbench.nn.dropout import Dropout
-from urbanbench.nn.products import affine
+from urbanbench.nn.kernels import affine, attend, feed_forward
+
+
+def _uniform(fan_in: int, *shape: int) -> nn.Parameter:
+    """How `torch.nn.Linear` starts its weight and its bias."""
+    return nn.Parameter(torch.empty(shape).uniform_(-1, 1) / math.sqrt(fan_in))
 
 
 class Linear(nn.Module):
-    """`copies` linear maps, started as `torch.nn.Linear` is. One copy takes any leading dimensions."""
+    """`copies` linear maps. One copy takes any leading dimensions."""
 
     def __init__(self, inputs: int, outputs: int, copies: int = 1, *, bias: bool = True) -> None:
         super().__init__()
-        bound = 1 / math.sqrt(inputs)
-        self.weight = nn.Parameter(torch.empty(copies, inputs, outputs).uniform_(-bound, bound))
-        self.bias = nn.Parameter(torch.empty(copies, 1, outputs).uniform_(-bound, bound)) if bias else None
+        self.weight = _uniform(inputs, copies, inputs, outputs)
+        self.bias = _uniform(inputs, copies, 1, outputs) if bias else None
 
     def forward(self, x: Tensor) -> Tensor:
         if x.dim() == 3 and len(x) == len(self.weight):
@@ -33,6 +37,8 @@ class LayerNorm(nn.Module):
         self.bias = nn.Parameter(torch.zeros(copies, 1, width))
 
     def forward(self, x: Tensor) -> Tensor:
+        if len(self.weight) == 1:
+            return functional.layer_norm(x, x.shape[-1:], self.weight.view(-1), self.bias.view(-1))
         return torch.addcmul(self.bias, functional.layer_norm(x, x.shape[-1:]), self.weight)
 
 
@@ -41,19 +47,13 @@ class FeedForward(nn.Module):
 
     def __init__(self, width: int, inner: int, dropout: float, copies: int = 1) -> None:
         super().__init__()
-        self.expand = Linear(width, inner, copies)
-        self.contract = Linear(inner, width, copies)
+        self.expand, self.expand_bias = _uniform(width, copies, width, inner), _uniform(width, copies, 1, inner)
+        # Transposed, since its gradient is computed fastest with the long side last.
+        self.contract, self.contract_bias = _uniform(inner, copies, width, inner), _uniform(inner, copies, 1, width)
         self.drop = Dropout(dropout)
 
     def forward(self, x: Tensor) -> Tensor:
-        # Dropout's scale commutes with ReLU, so it is applied on the narrow side.
-        scale = self.drop.scale
-        assert self.expand.bias is not None
-        hidden = affine(x * scale, self.expand.weight, self.expand.bias * scale)
-        if self.drop.active:
-            # Autograd need not see the mask: ReLU passes no gradient through a zero.
-            hidden.detach().mul_(self.drop.mask(hidden))
-        return self.contract(hidden.relu_())
+        return feed_forward(x, self.expand, self.expand_bias, self.contract, self.drop) + self.contract_bias
 
 
 class Attention(nn.Module):
@@ -64,31 +64,23 @@ class Attention(nn.Module):
         if width % heads:
             raise UserError(f"a width of {width} cannot be split among {heads} heads. Change 'heads'.")
         self.heads = heads
-        self.qkv = Linear(width, 3 * width, copies)
+        xavier = math.sqrt(6 / (4 * width))
+        self.qkv = nn.Parameter(torch.empty(copies, 3 * width, width).uniform_(-xavier, xavier))
+        self.qkv_bias = nn.Parameter(torch.zeros(copies, 3 * width, 1))
         self.out = Linear(width, width, copies)
         self.drop = Dropout(dropout)
-        xavier = math.sqrt(6 / (4 * width))
-        nn.init.uniform_(self.qkv.weight, -xavier, xavier)
-        for layer in (self.qkv, self.out):
-            assert layer.bias is not None
-            nn.init.zeros_(layer.bias)
+        self.out.bias = nn.Parameter(torch.zeros(copies, 1, width))
 
-    def forward(self, x: Tensor, bias: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """Returns the output, and the weights after dropout but before its scale (`drop.scale`).
+    def forward(self, x: Tensor, bias: Tensor | None = None, *, averaged: bool = False) -> tuple[Tensor, Tensor | None]:
+        """The output and, if `averaged`, the weights after dropout averaged over the heads.
 
-        The weights, and `bias` on the logits, are copies × heads × N × N.
+        `bias` is added to the logits, which are copies × heads × N × N.
         """
         copies, regions, width = x.shape
-        split = self.qkv(x).view(copies, regions, 3, self.heads, -1).permute(2, 0, 3, 1, 4)
-        query, key, value = split.reshape(3, copies * self.heads, regions, -1)
-        query = query * query.shape[-1] ** -0.5
-        logits = query @ key.mT if bias is None else torch.baddbmm(bias.flatten(0, 1), query, key.mT)
-        weights = logits.softmax(-1)
-        if self.drop.active:
-            weights = weights * self.drop.mask(weights)
-        mixed = (torch.bmm(weights, value) * self.drop.scale).view(copies, self.heads, regions, -1)
-        output = self.out(mixed.transpose(1, 2).reshape(copies, regions, width))
-        return output, weights.view(copies, self.heads, regions, regions)
+        # With the regions along the last axis, the heads lie one after another and need no shuffling.
+        qkv = affine(self.qkv, x.mT, self.qkv_bias).view(copies, 3, self.heads, -1, regions)
+        mixed, average = attend(qkv, bias, self.drop, averaged)
+        return self.out(mixed.view(copies, width, regions).mT), average
 
 
 def cosine_similarities(rows: Tensor) -> Tensor:

@@ -51,9 +51,8 @@ class Block(nn.Module):
         self.drop = Dropout(dropout)
 
     def forward(self, x: Tensor) -> Tensor:
-        attended, weights = self.attention(x)
+        attended, weights = self.attention(x, averaged=self.summary is not None)
         if self.summary is not None:
-            mean_weights = weights.sum(1) * (self.attention.drop.scale / self.attention.heads)
-            attended = attended + self.summary(mean_weights)
+            attended = attended + self.summary(weights)
         x = self.attention_norm(self.drop(attended, residual=x))
         return self.output_norm(self.drop(self.feed_forward(x), residual=x))
