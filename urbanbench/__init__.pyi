@@ -3,6 +3,7 @@ from .commands.catalogue import load_city as load_city
 from .commands.catalogue import show as show
 from .commands.evaluate import evaluate as evaluate
 from .commands.leaderboard import leaderboard as leaderboard
+from .commands.profile import profile as profile
 from .commands.run import run as run
 from .data.city import Array as Array
 from .data.city import City as City
@@ -26,6 +27,7 @@ from .plugin.specs import Prediction as Prediction
 from .plugin.specs import Recipe as Recipe
 from .records import Record as Record
 from .report.board import Leaderboard as Leaderboard
+from .report.profiles import Profiles as Profiles
 from .training.parts import Balancer as Balancer
 from .training.parts import Encoder as Encoder
 from .training.parts import Forward as Forward

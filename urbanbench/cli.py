@@ -78,6 +78,7 @@ settings = click.option(
     help="Change a setting.",
 )
 device = click.option("--device", metavar="NAME", help="auto, cpu or cuda.  [default: auto]")
+threads = click.option("--threads", type=int, help="Threads for each worker.  [default: 1]")
 out = click.option("--out", metavar="FOLDER", help="The results folder.  [default: results]")
 form = click.option(
     "--format",
@@ -92,7 +93,7 @@ def emit(text: str) -> None:
     click.echo(text.encode(), nl=False)
 
 
-def conclude(board: "urbanbench.Leaderboard", form: str | None) -> None:
+def conclude(board: "urbanbench.Leaderboard | urbanbench.Profiles", form: str | None) -> None:
     emit(board.csv() if form == "csv" else board.markdown())
     if board.failures:
         sys.exit(FAILED_RUNS)
@@ -108,7 +109,8 @@ def conclude(board: "urbanbench.Leaderboard", form: str | None) -> None:
 @click.option("--quick", is_flag=True, default=None, help="One seed and a tenth of the epochs.")
 @device
 @click.option("--jobs", type=int, help="Worker processes; 0 for none.  [default: one per core]")
-@click.option("--threads", type=int, help="Threads for each worker.  [default: 1]")
+@threads
+@click.option("--scheduler", metavar="ADDRESS", help="Run on this dask.distributed cluster.")
 @plugins
 @out
 @click.option("--config", metavar="FILE", help="A TOML file with any of these options.")
@@ -168,6 +170,26 @@ def leaderboard(results: tuple[str, ...], form: str | None, output: Path | None,
     else:
         with atomic_write(output) as file:
             file.write(text.encode())
+
+
+@commands.command()
+@methods
+@cities
+@click.option("--steps", default=20, show_default=True, help="Training steps to time, after a warm-up.")
+@settings
+@device
+@threads
+@plugins
+@out
+@form
+def profile(form: str | None, **arguments: Any) -> None:
+    """Measure parameters, FLOPs, time and memory, one method at a time.
+
+    \b
+    Example:
+      urbanbench profile --methods hafusion,prism --cities nyc
+    """
+    conclude(urbanbench.profile(**arguments), form)
 
 
 @commands.command("list")

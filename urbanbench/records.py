@@ -19,6 +19,10 @@ FOLDER = "records"
 class Strict(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
+    def _write(self, path: Path) -> None:
+        with atomic_write(path) as file:
+            file.write(self.model_dump_json().encode() + b"\n")
+
 
 class Groups(Strict):
     """Sums over fixed, compact groups of regions. Errors are first averaged over the repeats."""
@@ -101,14 +105,45 @@ class Record(Strict):
     def path(self, results: Path, *, failed: bool) -> Path:
         # A failure has a name of its own, so that it can never overwrite another command's score.
         words = [self.method, self.adapter, self.city, self.task, self.protocol, f"seed{self.seed}", self.key]
-        name = ".".join(re.sub(r"[^A-Za-z0-9+-]", "_", word)[:32] for word in words)
-        return results / FOLDER / f"{name}{'.failed' if failed else ''}.json"
+        return results / FOLDER / _file_name(*words, *(["failed"] if failed else []))
 
     def write(self, results: Path) -> None:
-        with atomic_write(self.path(results, failed=self.error is not None)) as file:
-            file.write(self.model_dump_json().encode() + b"\n")
+        self._write(self.path(results, failed=self.error is not None))
         if self.error is None:
             self.path(results, failed=True).unlink(missing_ok=True)
+
+
+class Profile(Strict):
+    """What one method costs on one city. A function has no steps, so it leaves their fields empty."""
+
+    format: Literal[1] = 1
+    method: str
+    adapter: str
+    city: str
+    regions: int
+    parameters: int | None = None
+    step_flops: int | None = None
+    step_seconds: float | None = None
+    training_seconds: float | None = None
+    adapter_seconds: float | None = None
+    peak_bytes: int | None = None
+    peak_gpu_bytes: int | None = None
+    error: str | None = None
+    key: str
+    settings: dict[str, JsonValue]
+    device: str
+    threads: int
+    libraries: dict[str, str]
+    machine: str
+    busy_cores: float
+    finished: AwareDatetime
+
+    def write(self, results: Path) -> None:
+        self._write(results / "profiles" / _file_name(self.method, self.adapter, self.city, self.key))
+
+
+def _file_name(*words: str) -> str:
+    return ".".join(re.sub(r"[^A-Za-z0-9+-]", "_", word)[:32] for word in words) + ".json"
 
 
 def read_record(path: Path) -> Record:
@@ -121,15 +156,15 @@ def read_record(path: Path) -> Record:
         where = "".join(f"{part}: " for part in first["loc"])
         raise UserError(
             f"The record {path} is corrupt ({where}{first['msg']}). "
-            "Delete it; the command that made it will make it again."
+            "Move it out of the folder; the command that made it will make it again."
         ) from error
 
 
 def read_records(results: Path) -> list[Record]:
-    """The records of a results folder, of a folder of records, or of one file."""
-    folder = results / FOLDER if (results / FOLDER).is_dir() else results
+    """One record's file, or the records in every `records` folder below a folder, or else in the folder itself."""
+    below = sorted(results.rglob(f"{FOLDER}/[!.]*.json"))
     records = []
-    for path in [results] if results.is_file() else sorted(folder.rglob("[!.]*.json")):
+    for path in [results] if results.is_file() else below or sorted(results.glob("[!.]*.json")):
         try:
             records.append(read_record(path))
         except FileNotFoundError:

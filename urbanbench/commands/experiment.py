@@ -32,6 +32,7 @@ class Experiment(BaseModel):
     device: str = "auto"
     jobs: int | None = Field(None, ge=0)
     threads: int = Field(1, ge=1)
+    scheduler: str | None = None
     plugins: Annotated[list[Path], BeforeValidator(_listed), AfterValidator(paths)] = []
     out: Path = Path("results")
 

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from urbanbench.commands.experiment import experiment
+from urbanbench.commands.experiment import Experiment, experiment
 from urbanbench.commands.options import AnyPath, Names
 from urbanbench.errors import UserError
 from urbanbench.evaluation.protocols import find_protocol
-from urbanbench.execution.plan import subjects
+from urbanbench.execution.plan import Planner, Unit, subjects
 from urbanbench.execution.site import Site
 from urbanbench.plugin.cities import CityChoice
 from urbanbench.plugin.registry import Registry
@@ -29,6 +29,7 @@ def run(
     device: str | None = None,
     jobs: int | None = None,
     threads: int | None = None,
+    scheduler: str | None = None,
     plugins: AnyPath | Iterable[AnyPath] | None = None,
     out: AnyPath | None = None,
     config: AnyPath | None = None,
@@ -49,6 +50,7 @@ def run(
         device: `auto` (the default), `cpu` or `cuda`.
         jobs: Worker processes; by default one for each core. With 0, everything runs in this process.
         threads: Threads for each worker; by default 1.
+        scheduler: The address of a dask.distributed scheduler, whose workers then do the work.
         plugins: Python files to load as plugins.
         out: The results folder; by default `results`.
         config: A TOML file with any of the arguments above.
@@ -72,21 +74,27 @@ def run(
         device=device,
         jobs=jobs,
         threads=threads,
+        scheduler=scheduler,
         plugins=plugins,
         out=out,
     )
+    with Site(asked.device, asked.threads, asked.jobs, asked.scheduler) as site:
+        units = [unit for group in plan(asked, site.planner) for unit in group]
+        records = site.execute(units, asked.out.expanduser(), progress=progress)
+    return Leaderboard(records, rank_all=bool(asked.tasks))
+
+
+def plan(asked: Experiment, planner: Planner) -> list[list[Unit]]:
+    """The units of each method on each city. Every name is checked before anything is downloaded."""
     if not (asked.methods and asked.cities and asked.protocols):
-        raise UserError("Name the methods and cities, as in: urbanbench run --methods prism,raw --cities demo")
+        raise UserError("Name the methods and cities, as in: --methods prism,raw --cities demo")
     registry = Registry(asked.plugins)
-    chosen = choose_methods(registry, asked.methods, asked.settings)
-    places = [CityChoice(registry, name) for name in asked.cities]
-    rules = [find_protocol(name) for name in asked.protocols]
+    methods = choose_methods(registry, asked.methods, asked.settings)
+    cities = [CityChoice(registry, name) for name in asked.cities]
+    protocols = [find_protocol(name) for name in asked.protocols]
     probe = default_adapter(registry, COMMON_PROBE)
-    site = Site(asked.device, asked.threads, asked.jobs)
-    units = [
-        unit
-        for subject in subjects(places, asked.tasks, rules)
-        for method in chosen
-        for unit in site.planner.method_units(method, subject, asked.seed_count, asked.quick, probe)
+    return [
+        list(planner.method_units(method, subject, asked.seed_count, asked.quick, probe))
+        for subject in subjects(cities, asked.tasks, protocols)
+        for method in methods
     ]
-    return Leaderboard(site.execute(units, asked.out.expanduser(), progress=progress), rank_all=bool(asked.tasks))

@@ -1,6 +1,8 @@
 """What runs inside a worker, wherever that worker is."""
 
+import ctypes
 import os
+import platform
 import sys
 import threading
 import traceback
@@ -25,6 +27,18 @@ _ONE_AT_A_TIME = threading.Lock()
 @dataclass(frozen=True)
 class Failure:
     message: str
+
+
+WORKER_DIED = Failure(f"The worker died: a plugin crashed it, or it was killed for lack of memory. {MEMORY_ADVICE}")
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from handing each step's activations back to the system, only to fault them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        libc = ctypes.CDLL(None)
+        libc.mallopt(trim_threshold, 2**31 - 1)
+        libc.mallopt(mmap_threshold, 2**25)
 
 
 def pack(work: Callable[[Report], object], threads: int) -> bytes:

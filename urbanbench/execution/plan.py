@@ -17,6 +17,7 @@ from urbanbench.evaluation.scoring import Evaluation
 from urbanbench.execution.hardware import Hardware
 from urbanbench.files import digest
 from urbanbench.plugin.cities import CityChoice
+from urbanbench.plugin.registry import FILE_MODULE
 from urbanbench.plugin.resolve import ADAPTER, METHOD, MethodChoice, Setup, Slot
 from urbanbench.plugin.sources import Code, Sources
 from urbanbench.plugin.specs import COMMON_PROBE, Context, Recipe
@@ -111,6 +112,7 @@ class Unit:
 class Planner:
     hardware: Hardware
     sources: Sources = field(default_factory=Sources)
+    installed_modules: set[str] = field(default_factory=set)
     _resources: dict[object, Array | None] = field(default_factory=dict)
 
     def method_units(
@@ -209,7 +211,9 @@ class Planner:
         return {"device": self.hardware.device.partition(":")[0], "threads": self.hardware.threads}
 
     def _code(self, harness: str, slots: Sequence[Slot]) -> Code:
-        return self.sources.code([harness, *(slot.entry.module for slot in slots)])
+        modules = [harness, *(slot.entry.module for slot in slots)]
+        self.installed_modules.update(module for module in modules if not module.startswith(FILE_MODULE))
+        return self.sources.code(modules)
 
     def _resource(self, adapter: Slot, task: Task) -> Array | None:
         key = (adapter.entry.name, adapter.settings.model_dump_json(), task)

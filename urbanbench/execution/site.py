@@ -1,7 +1,9 @@
 """Where a command's work is done: this machine, or a cluster."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 from urbanbench.execution.hardware import default_jobs, find_hardware
 from urbanbench.execution.plan import Planner, Unit
@@ -11,16 +13,33 @@ from urbanbench.records import Record
 
 
 class Site:
-    def __init__(self, device: str, threads: int, jobs: int | None) -> None:
-        self.planner = Planner(find_hardware(device, threads))
-        self._jobs = jobs
+    def __init__(self, device: str, threads: int, jobs: int | None, scheduler: str | None = None) -> None:
+        self._device, self._threads, self._jobs = device, threads, jobs
+        self._cluster = None
+        if scheduler:
+            from urbanbench.execution.cluster import Cluster
+
+            self._cluster = Cluster(scheduler)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self._cluster:
+            self._cluster.close()
+
+    @cached_property
+    def planner(self) -> Planner:
+        return Planner((self._cluster.hardware if self._cluster else find_hardware)(self._device, self._threads))
 
     def execute(self, units: Sequence[Unit], results: Path, *, progress: bool) -> list[Record]:
         def start_workers() -> Workers:
-            hardware = self.planner.hardware
+            if self._cluster:
+                self._cluster.require(self.planner.installed_modules)
+                return self._cluster
             if self._jobs == 0:
                 return ThisProcess()
             regions = max(len(unit.evaluation.data.city) for unit in units)
-            return LocalWorkers(self._jobs or default_jobs(hardware, regions), hardware.threads)
+            return LocalWorkers(self._jobs or default_jobs(self.planner.hardware, regions), self._threads)
 
         return execute(units, results, start_workers, progress=progress)

@@ -13,7 +13,7 @@ from typing import Any
 
 from loky import ProcessPoolExecutor
 
-from urbanbench.execution.jobs import MEMORY_ADVICE, Failure, attempt
+from urbanbench.execution.jobs import WORKER_DIED, attempt, keep_freed_memory
 
 REPORT_EVERY_SECONDS = 0.25
 
@@ -72,12 +72,11 @@ class LocalWorkers(Workers):
         return future
 
     def outcome(self, future: Future[Any]) -> Any:
+        died = isinstance(future.exception(), BrokenExecutor)
         worker = self._busy.pop(future)
-        if isinstance(future.exception(), BrokenExecutor):
+        if died:
             worker.close()
-            return Failure(
-                f"The worker died: the plugin crashed it, or the system killed it for lack of memory. {MEMORY_ADVICE}"
-            )
+            return WORKER_DIED
         self._idle.append(worker)
         return future.result()
 
@@ -116,12 +115,9 @@ class _Worker:
 def _environment(threads: int) -> dict[str, str]:
     return {
         **{f"{library}_NUM_THREADS": str(threads) for library in ("OMP", "MKL", "OPENBLAS")},
-        # glibc would hand each step's activations back to the system, and fault them in again.
-        "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1),
-        "MALLOC_MMAP_THRESHOLD_": str(2**25),
         # Huge pages, where the system grants them on request.
         "GLIBC_TUNABLES": os.environ.get("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1"),
-        # That kept memory is no leak.
+        # The memory that a worker keeps is no leak.
         "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15",
     }
 
@@ -132,6 +128,7 @@ _line: Connection
 def _start(line: Connection) -> None:
     global _line
     _line = line
+    keep_freed_memory()
     # The command answers Ctrl-C, and ends its workers itself.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_exit_with_parent, daemon=True).start()

@@ -25,6 +25,7 @@ SpecT = TypeVar("SpecT", bound=Spec, covariant=True)
 
 # '+', '.', ':' and ',' mean something on the command line.
 VALID_NAME = re.compile(r"\w[\w-]*")
+FILE_MODULE = "urbanbench_file_"
 
 
 @dataclass(frozen=True)
@@ -115,7 +116,7 @@ def _conflict(claims: list[Entry[Spec]]) -> str:
 
 
 def _import_file(path: Path) -> ModuleType:
-    name = f"urbanbench_file_{digest(str(path))}"
+    name = FILE_MODULE + digest(str(path))
     module = ModuleType(name)
     module.__file__ = str(path)
     sys.modules[name] = module

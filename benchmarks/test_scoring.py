@@ -1,0 +1,24 @@
+"""One task under the standard protocol with each adapter, and the paper protocol's search of 67 snapshots."""
+
+import numpy as np
+import pytest
+
+from urbanbench import Context
+from urbanbench.evaluation.protocols import PROTOCOLS
+from urbanbench.evaluation.scoring import Evaluation
+from urbanbench.plugin.registry import Registry
+from urbanbench.plugin.resolve import default_adapter
+from urbanbench.training.trained import Trained
+
+CASES = [(entry.name, "standard") for entry in Registry().entries("adapter")] + [("ridge", "paper")]
+
+
+@pytest.mark.parametrize(("adapter", "protocol"), CASES)
+def test_scoring(benchmark, registry, data, adapter, protocol):
+    benchmark.group = f"scoring: {data.city.name}"
+    counts = np.sqrt(np.hstack(list(data.city.features.values())))
+    embedding = np.tanh(counts @ np.random.default_rng(0).normal(0, 0.05, (counts.shape[1], 144)))
+    trained = Trained(embedding, snapshots=np.stack([embedding] * 67))
+    slot = default_adapter(registry, adapter)
+    evaluation = Evaluation(data, data.tasks[0], PROTOCOLS[protocol], slot, Context(0, "cpu"))
+    assert benchmark.pedantic(evaluation.score, [trained], rounds=2).metrics["r2"] > 0
