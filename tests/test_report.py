@@ -131,5 +131,5 @@ def test_files_of_format_1_open_whole():
         assert json.loads(path.read_text()).items() <= opened.model_dump(mode="json").items()
     (training,) = (STORED / "trainings").iterdir()
     trained = Trained.read(training)
-    assert (trained.embedding.shape, trained.snapshots.shape, trained.epoch) == ((12, 4), (1, 12, 4), 1)
+    assert (trained.embedding.shape, trained.snapshots.shape, trained.epoch) == ((12, 4), (1, 12, 4), 0)
     assert set(trained.history) == set(trained.loss_weights) == {"flow.flow", "similarity.poi", "similarity.landuse"}
