@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 import torch
 
-from tests.helpers import RECIPES, setup_of
+from tests.helpers import ALL_RECIPES, RECIPES, setup_of
 from tests.plain import Plain
 from urbanbench.training.loop import Trainer
 
@@ -26,3 +26,11 @@ def test_step(benchmark, registry, data, name, form, device):
     # Reading the losses makes a GPU finish.
     losses = benchmark.pedantic(lambda: step()[1].cpu(), rounds=5, warmup_rounds=2)
     assert losses.isfinite().all()
+
+
+@pytest.mark.parametrize("name", [*ALL_RECIPES[len(RECIPES) :], "prism+gradnorm", "prism+pcgrad", "prism+mgda"])
+def test_step_without_a_plain_form(benchmark, registry, data, name):
+    benchmark.group = f"step: others on {data.city.name}"
+    torch.manual_seed(0)
+    trainer = Trainer(setup_of(registry, name), data.city)
+    assert benchmark.pedantic(trainer.step, rounds=5, warmup_rounds=2)[1].isfinite().all()

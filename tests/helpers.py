@@ -12,6 +12,17 @@ ROOT = Path(__file__).parents[1]
 PLUGINS = ROOT / "tests" / "plugins"
 COMMAND = [sys.executable, "-m", "urbanbench"]
 RECIPES = ["hafusion", "prism", "resat"]
+ALL_RECIPES = [
+    *RECIPES,
+    "hafusion+gradnorm",
+    "mvure-landuse",
+    "mgfn-single",
+    "hrep",
+    "recp",
+    "zemob-static",
+    "line",
+    "gae",
+]
 
 SMALL = {"width": 16, "inner": 24, "size": 12, "region_blocks": 1, "epochs": 35}
 

@@ -47,7 +47,9 @@ def test_polygons_are_in_the_order_of_the_flows(real_cities, name, decay):
 @pytest.mark.parametrize(("name", "unlabelled"), [("nyc", []), ("chi", [8, 9, 75]), ("sf", [0])])
 def test_totals_and_unlabelled_regions(real_cities, name, unlabelled):
     data = real_cities[name]
-    arrays = [data.city.views[view] for view in ("poi", "flow", "mobility")] + list(data.labels.values())
+    arrays = [data.city.views[view] for view in ("poi", "flow", "mobility")] + [
+        data.labels[task.name] for task in data.regressions
+    ]
     assert [np.nansum(values) for values in arrays] == TOTALS[name]
     assert np.flatnonzero(np.isnan(sum(data.labels.values()))).tolist() == unlabelled
 

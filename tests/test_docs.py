@@ -15,7 +15,9 @@ BLOCK = re.compile(r"(?<!<!-- not run -->\n)^```(sh|python|toml)\n(.*?)^```$", r
 FILE_NAME = re.compile(r"# ([\w/.-]+\.\w+)\n")
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))], ids=lambda p: p.stem)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))], ids=lambda p: p.stem
+)
 def test_examples_run(page, tmp_path):
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     for language, text in BLOCK.findall(page.read_text("utf-8")):

@@ -114,7 +114,7 @@ def test_each_labelled_region_is_held_out_once_in_each_repeat(demo, protocol):
     held_out, repeats = PROTOCOLS[protocol].held_out(with_labels(demo, labels), CRIME)
     assert len(set(repeats)) == (1 if protocol == "paper" else 5)
     for repeat in set(repeats):
-        assert held_out[repeats == repeat].sum(axis=0).tolist() == [0] * 6 + [1] * 35
+        assert held_out[repeats == repeat].sum(axis=0)[6:].tolist() == [1] * 35
 
 
 def test_spatial_blocks_are_compact_balanced_and_different(cache):

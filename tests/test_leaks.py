@@ -1,4 +1,7 @@
-"""No test label may reach an embedding or its own prediction. Every installed adapter is tried."""
+"""No test label may reach an embedding or its own prediction. Every installed adapter is tried.
+
+Those of the supervised baselines are tried by the conformance suite and in test_baselines.py.
+"""
 
 from dataclasses import replace
 
@@ -7,17 +10,18 @@ import pytest
 
 import urbanbench
 from tests.helpers import PLUGINS, RECIPES, small
-from urbanbench import Adapter, Context, Fits, Task
+from urbanbench import Adapter, Context, Fits, Method, Settings, Supervised, Task
 from urbanbench.evaluation.protocols import PROTOCOLS
 from urbanbench.evaluation.scoring import Evaluation
 from urbanbench.plugin.registry import Registry
 from urbanbench.plugin.resolve import default_adapter
 from urbanbench.training.trained import Trained
 
-ADAPTERS = [entry.name for entry in Registry().entries("adapter")]
+ADAPTERS = [entry.name for entry in Registry().entries("adapter") if not isinstance(entry.spec, Supervised)]
 TASK = Task("crime")
 # Long enough, and fast enough, for the prompt's fits to stop at different steps.
 QUICKER = {"prompt_size": 8, "prompt_steps": 25, "patience": 4, "prompt_rate": 0.02}
+QUICKER |= {"prefix_steps": 150, "prefix_rate": 0.05, "trees": 30}
 
 
 def quick_adapter(registry, name):
@@ -82,11 +86,16 @@ def test_shuffled_labels_score_nothing(registry, cache, name):
 
 def test_no_label_changes_any_embedding(tmp_path, registry):
     """The two cities differ in every label, and in nothing else."""
-    methods = [f"{entry.name}+ridge" for entry in registry.entries("method")]
+    specs = [entry.spec for entry in registry.entries("method")]
+    methods = [f"{spec.name}+ridge" for spec in specs if isinstance(spec, Method) and spec.embed]
+    settings = {
+        f"{spec.name}.epochs": 2 for spec in specs if "epochs" in getattr(spec, "settings", Settings).model_fields
+    }
+    settings |= small(*RECIPES)
     found = []
     for plugin in ("town.py", "town_relabelled.py"):
         out = tmp_path / plugin
-        options = {"settings": small(*RECIPES), "plugins": PLUGINS / plugin, "protocols": "standard,paper"}
+        options = {"settings": settings, "plugins": PLUGINS / plugin, "protocols": "standard,paper"}
         board = urbanbench.run(methods, "town", tasks="crime", seeds=1, jobs=0, out=out, **options)
         trainings = {path.name: Trained.read(path) for path in (out / "trainings").iterdir()}
         found.append((board.frame()["mae"], trainings))

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from tests.helpers import command, setup_of
-from urbanbench import Range, UserError
+from urbanbench import Cited, Range, UserError
 from urbanbench.plugin.hooks import KINDS
 from urbanbench.plugin.registry import Registry
 from urbanbench.plugin.resolve import choose_methods
@@ -56,14 +56,20 @@ def test_quick_is_a_tenth_of_the_epochs(registry):
 
 def test_every_default_preset_and_search_range_names_a_valid_setting(registry):
     # A preset may also size a part that is only swapped in.
-    known = {name for entry in registry.entries(*list(KINDS)[1:]) for name in entry.spec.settings.model_fields}
-    for entry in registry.entries("method"):
+    entries = [entry for entry in registry.entries(*list(KINDS)[1:]) if not isinstance(entry.spec, Cited)]
+    known = {name for entry in entries for name in entry.spec.settings.model_fields}
+    for entry in (entry for entry in entries if entry.kind == "method"):
         method = entry.spec
         for changes in [method.defaults, *method.presets.values()]:
             assert {key.rpartition(".")[2] for key in changes} <= known
         for key, span in method.search_space.items():
             for value in (span.low, span.high) if isinstance(span, Range) else span:
                 assert value in setup_of(registry, entry.name, {f"{entry.name}.{key}": value}).values().values()
+
+
+def test_a_quoted_method_gives_its_name_to_a_plugin_that_implements_it(tmp_path):
+    (tmp_path / "mine.py").write_text(METHOD.format(name="regiondcl"))
+    assert setup_of(Registry([tmp_path / "mine.py"]), "regiondcl").method.embed is not None
 
 
 def test_a_name_claimed_twice_is_reported_and_the_rest_works(tmp_path, caplog):

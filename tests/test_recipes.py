@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from tests.helpers import RECIPES, precision, setup_of, small
+from tests.helpers import ALL_RECIPES, RECIPES, precision, setup_of, small
 from tests.plain import Plain
 from urbanbench import City, Context, UserError
 from urbanbench.training.loop import Trainer, train
@@ -108,10 +108,10 @@ def test_trained_weights_embed_another_city(registry, demo, name):
     assert not np.allclose(embed(City("other", demo.city.region_ids, views, demo.city.geometry)), trained.embedding)
 
 
-@pytest.mark.parametrize("name", RECIPES)
+@pytest.mark.parametrize("name", ALL_RECIPES)
 def test_a_step_reads_nothing_back_from_its_device(registry, demo, name):
     """Meta tensors have no values: reading one, or mixing in a CPU tensor, raises."""
-    trainer = Trainer(setup_of(registry, name, small(name)), demo.city, "meta")
+    trainer = Trainer(setup_of(registry, name, {}), demo.city, "meta")
     embedding, _ = trainer.gradients()
     assert embedding.is_meta
     assert all(weight.grad.is_meta for weight in trainer.model.parameters())

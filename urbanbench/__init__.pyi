@@ -1,6 +1,7 @@
 from .commands.catalogue import catalogue as catalogue
 from .commands.catalogue import load_city as load_city
 from .commands.catalogue import show as show
+from .commands.conformance import check as check
 from .commands.evaluate import evaluate as evaluate
 from .commands.leaderboard import leaderboard as leaderboard
 from .commands.profile import profile as profile
@@ -18,13 +19,17 @@ from .plugin.settings import Range as Range
 from .plugin.settings import Settings as Settings
 from .plugin.settings import TrainingSettings as TrainingSettings
 from .plugin.specs import Adapter as Adapter
+from .plugin.specs import Cited as Cited
 from .plugin.specs import Context as Context
 from .plugin.specs import Dataset as Dataset
 from .plugin.specs import Fits as Fits
+from .plugin.specs import JointFits as JointFits
 from .plugin.specs import Method as Method
 from .plugin.specs import Part as Part
 from .plugin.specs import Prediction as Prediction
+from .plugin.specs import Quote as Quote
 from .plugin.specs import Recipe as Recipe
+from .plugin.specs import Supervised as Supervised
 from .records import Record as Record
 from .report.board import Leaderboard as Leaderboard
 from .report.profiles import Profiles as Profiles

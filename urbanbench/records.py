@@ -14,6 +14,8 @@ from urbanbench.files import atomic_write, digest
 
 FORMAT = 1
 FOLDER = "records"
+# What stands in a clustering task's record for the adapter.
+CLUSTERING = "kmeans"
 
 
 class Strict(BaseModel):
@@ -80,8 +82,9 @@ class Record(Strict):
 
     @model_validator(mode="after")
     def _scored_or_failed(self) -> Self:
-        if (self.error is None) != ({"mae", "rmse", "r2"} <= set(self.metrics or ())):
-            raise ValueError("it needs either mae, rmse and r2, or an error")
+        needed = {"nmi", "ari"} if self.adapter == CLUSTERING else {"mae", "rmse", "r2"}
+        if (self.error is None) != (needed <= set(self.metrics or ())):
+            raise ValueError(f"it needs either {', '.join(sorted(needed))} or an error")
         return self
 
     @property

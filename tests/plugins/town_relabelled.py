@@ -1,11 +1,11 @@
 from dataclasses import replace
 
+from tests.plugins.town import town
 from urbanbench import Dataset, hookimpl
-from urbanbench_plugins.cities.demo import load
 
 
 def relabelled():
-    data = load(30)
+    data = town()
     return replace(data, labels={task: 3 * labels[::-1] + 0.5 for task, labels in data.labels.items()})
 
 

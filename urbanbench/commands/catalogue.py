@@ -1,6 +1,7 @@
 """`urbanbench list` and `urbanbench show`."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import astuple
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from urbanbench.plugin.hooks import KINDS
 from urbanbench.plugin.registry import Registry
 from urbanbench.plugin.resolve import METHOD, MethodChoice, Slot
 from urbanbench.plugin.settings import Range
+from urbanbench.plugin.specs import Cited, Quote
 from urbanbench.report.markdown import escape, table
 
 Plugins = AnyPath | Iterable[AnyPath] | None
@@ -64,8 +66,13 @@ def show(name: str, *, plugins: Plugins = None) -> str:
     ]
     if entry.kind == "dataset":
         blocks += _city(CityChoice(registry, name))
+    elif isinstance(entry.spec, Cited):
+        advice = (
+            f"Score its embedding, if you have one, with `urbanbench evaluate FILE --city CITY --name {entry.name}`."
+        )
+        blocks += [entry.spec.citation, advice, *_quoted(entry.spec.published)]
     elif entry.kind == METHOD:
-        blocks += _method(MethodChoice(registry, name, {}))
+        blocks += [*_method(MethodChoice(registry, name, {})), *([] if "+" in name else _quoted(entry.spec.published))]
     else:
         blocks.append(_settings({METHOD: Slot(entry, entry.spec.settings())}))
     return "\n\n".join(filter(None, blocks)) + "\n"
@@ -107,6 +114,12 @@ def _method(choice: MethodChoice) -> Iterator[str]:
     )
     yield "\n".join(f"- {label}: {text}" for label, text in facts.items() if text)
     yield _settings(setup.slots)
+
+
+def _quoted(quotes: Sequence[Quote]) -> Iterator[str]:
+    if quotes:
+        yield "Quoted from papers, and not measured here:"
+        yield table(["source", "city", "task", "MAE", "RMSE", "R²"], [astuple(quote) for quote in quotes], 3)
 
 
 def _settings(slots: Mapping[str, Slot]) -> str:

@@ -54,14 +54,12 @@ def profile(
         out=out,
     )
     planner = Planner(find_hardware(asked.device, asked.threads))
-    # The last adapter planned for a method is its own.
-    groups = [
-        [unit for unit in units if unit.fields["adapter"] == units[-1].fields["adapter"]]
-        for units in plan(asked, planner)
-    ]
     records = []
-    for units in groups:
-        records.append(_profile(units, steps))
+    for planned in plan(asked, planner):
+        units = [unit for unit in planned if not unit.evaluation.task.clusters]
+        # The last adapter planned for a method is its own.
+        own = units[-1].fields["adapter"]
+        records.append(_profile([unit for unit in units if unit.fields["adapter"] == own], steps))
         records[-1].write(asked.out.expanduser())
     return Profiles(records)
 

@@ -81,6 +81,12 @@ class City:
         """The trip matrix of this name, or else the other one, or None in a city without trips."""
         return next((self.views[name] for name in (prefer, *TRIP_VIEWS) if name in self.views), None)
 
+    def required_trips(self) -> Array:
+        """`trips`, for a method that declares that it needs `flow`."""
+        if (trips := self.trips()) is None:
+            raise UserError(f"City '{self.name}' has no trips.")
+        return trips
+
     def has(self, need: str) -> bool:
         """Whether the city has a view or an extra of this name, or `polygons`, `flow` or any `views`."""
         general = {"polygons": self.geometry, "flow": self.trips(), "views": self.views or None}
@@ -101,12 +107,14 @@ class Task:
         description: What drives the quantity, in words, for adapters that read text.
         count: The quantity cannot be negative, so negative predictions become 0.
         core: The task counts towards the overall rank.
+        clusters: If set, the labels name groups, and k-means with this many clusters is scored against them.
     """
 
     name: str
     description: str = ""
     count: bool = True
     core: bool = True
+    clusters: int = 0
 
 
 @dataclass(frozen=True)
@@ -138,6 +146,10 @@ class LabelledCity:
             labels[task.name] = values
         object.__setattr__(self, "labels", labels)
 
+    @property
+    def regressions(self) -> list[Task]:
+        return [task for task in self.tasks if not task.clusters]
+
     def renamed(self, name: str) -> "LabelledCity":
         return replace(self, city=replace(self.city, name=name))
 
@@ -145,4 +157,6 @@ class LabelledCity:
         labels = self.labels[task.name]
         # NaN has many bit patterns, so it is hashed as a mask.
         known = array_digest([np.isnan(labels), np.nan_to_num(labels)])
-        return digest(self.city.fingerprint, known, task.count, self.paper_folds.count, self.paper_folds.shuffle)
+        return digest(
+            self.city.fingerprint, known, task.clusters or task.count, self.paper_folds.count, self.paper_folds.shuffle
+        )

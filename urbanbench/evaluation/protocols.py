@@ -7,7 +7,7 @@ import numpy as np
 
 from urbanbench.data.city import Array, LabelledCity, Task
 from urbanbench.errors import UserError, unknown
-from urbanbench.evaluation.folds import paper_folds, shuffled_folds, spatial_folds
+from urbanbench.evaluation.folds import NO_FOLD, paper_folds, shuffled_folds, spatial_folds
 from urbanbench.evaluation.ridge import LinearFit, tuned_ridge, unit_ridge
 
 # Enough for an adapter to split its training regions again.
@@ -23,12 +23,11 @@ class Protocol:
     needs_polygons: bool = False
 
     def held_out(self, data: LabelledCity, task: Task) -> tuple[Array, Array]:
-        """fits × N marks of the regions that each fit is tested on, and each fit's repeat."""
-        labelled = ~np.isnan(data.labels[task.name])
+        """fits × N marks of each fit's fold, unlabelled regions included, and each fit's repeat."""
         fits = [
-            (labelled & (folds == fold), repeat)
+            (folds == fold, repeat)
             for repeat, folds in enumerate(self.folds(data, task))
-            for fold in np.unique(folds[labelled])
+            for fold in np.unique(folds[folds != NO_FOLD])
         ]
         return np.array([marks for marks, _ in fits]), np.array([repeat for _, repeat in fits])
 
@@ -36,10 +35,10 @@ class Protocol:
         city = data.city
         if self.needs_polygons and city.geometry is None:
             raise UserError(f"The {self.name} protocol needs polygons, and '{city.name}' has none. Use standard.")
-        labels = data.labels[task.name]
-        labels = labels[~np.isnan(labels)]
+        labelled = ~np.isnan(data.labels[task.name])
+        labels = data.labels[task.name][labelled]
         subject = f"Task '{task.name}' of '{city.name}'"
-        if not len(labels) or len(labels) - self.held_out(data, task)[0].sum(axis=1).max() < MIN_TRAINING_LABELS:
+        if not len(labels) or (labelled & ~self.held_out(data, task)[0]).sum(axis=1).min() < MIN_TRAINING_LABELS:
             raise UserError(
                 f"{subject} has {len(labels)} labelled regions, which leaves a fold of the {self.name} "
                 f"protocol fewer than {MIN_TRAINING_LABELS} to train on. Label more, or choose other tasks."

@@ -1,17 +1,19 @@
 """Cross-validation: the only code that holds a test label."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from urbanbench.data.city import Array, LabelledCity, Task
 from urbanbench.errors import UserError
+from urbanbench.evaluation.clustering import cluster_metrics
 from urbanbench.evaluation.folds import error_groups
 from urbanbench.evaluation.protocols import Protocol
 from urbanbench.evaluation.ridge import predict_each
 from urbanbench.plugin.resolve import Slot
-from urbanbench.plugin.specs import COMMON_PROBE, Context, Fits, Prediction
+from urbanbench.plugin.specs import COMMON_PROBE, Context, Fits, JointFits, Prediction, Supervised
 from urbanbench.training.loop import seed_everything
 from urbanbench.training.trained import CHECKPOINT_EVERY, Trained
 
@@ -20,7 +22,7 @@ from urbanbench.training.trained import CHECKPOINT_EVERY, Trained
 class Scores:
     metrics: dict[str, float]
     label_free_metrics: dict[str, float] | None
-    groups: dict[str, list[float]]
+    groups: dict[str, list[float]] | None
     epoch: int | None
     seconds: float
 
@@ -40,9 +42,14 @@ class Evaluation:
     def labels(self) -> Array:
         return self.data.labels[self.task.name]
 
-    def score(self, trained: Trained) -> Scores:
+    def score(self, trained: Trained, joint: dict[bytes, Array] | None = None) -> Scores:
+        """`joint` lets the tasks of one supervised baseline share its fits wherever their folds agree."""
         start = time.perf_counter()
-        prediction, epoch = self.out_of_fold(trained.embedding), trained.epoch
+        if self.task.clusters:
+            raw = self.protocol.selects_on_test_labels
+            found = cluster_metrics(trained.embedding, self.labels, self.task.clusters, self.context.seed, raw=raw)
+            return Scores(found, None, None, trained.epoch, time.perf_counter() - start)
+        prediction, epoch = self.out_of_fold(trained.embedding, joint=joint), trained.epoch
         label_free = None
         if self.protocol.selects_on_test_labels:
             label_free = metrics(self.labels, prediction)
@@ -55,35 +62,56 @@ class Evaluation:
             raise UserError(f"The predictions of '{self.adapter.entry.name}' are too large to score.")
         return Scores(found, label_free, self._group_sums(prediction.values), epoch, time.perf_counter() - start)
 
-    def out_of_fold(self, embedding: Array, *, probe: bool = False) -> Prediction:
+    def out_of_fold(
+        self, embedding: Array, *, probe: bool = False, joint: dict[bytes, Array] | None = None
+    ) -> Prediction:
         """repeats × N predictions, each from the fit that did not see the region. NaN where unlabelled."""
-        held_out, repeats = self.protocol.held_out(self.data, self.task)
-        labels = np.where(held_out, np.nan, self.labels)
-        embedding = np.array(embedding, np.float64, order="C")
-        name = COMMON_PROBE if probe else self.adapter.entry.name
-        if name == COMMON_PROBE:
-            answer = predict_each(self.protocol.probe, embedding, labels)
-        else:
-            seed, device = self.context.seed, self.context.device
-            seed_everything(seed)
-            fits = Fits(self.data.city, embedding, self.task, labels, seed, device, self.resource)
-            answer = self.adapter.entry.spec.predict(fits, self.adapter.settings)
+        folds, repeats = self.protocol.held_out(self.data, self.task)
+        prediction = self.predict(embedding, folds, probe=probe, joint=joint)
+        fit, region = np.nonzero(folds & ~np.isnan(self.labels))
 
         def pooled(values: Array) -> Array:
-            values = np.asarray(values, np.float64)
-            if values.shape != held_out.shape:
-                raise UserError(f"Adapter '{name}' returned shape {values.shape}, not {held_out.shape}.")
-            if not np.isfinite(values[held_out]).all():
-                raise UserError(f"Adapter '{name}' predicted NaN or infinite values.")
             pool = np.full((repeats.max() + 1, len(self.labels)), np.nan)
-            fit, region = np.nonzero(held_out)
             pool[repeats[fit], region] = values[fit, region]
-            return np.maximum(pool, 0) if self.task.count else pool
+            return pool
 
-        if not isinstance(answer, Prediction):
-            return Prediction(pooled(answer))
-        ends = (None if end is None else pooled(end) for end in (answer.lower, answer.upper))
-        return Prediction(pooled(answer.values), *ends)
+        return prediction.map(pooled)
+
+    def predict(
+        self, embedding: Array, hidden: Array, *, probe: bool = False, joint: dict[bytes, Array] | None = None
+    ) -> Prediction:
+        """fits × N predictions, from fits that do not see the labels of their `hidden` regions."""
+        labels = np.where(hidden, np.nan, self.labels)
+        embedding = np.array(embedding, np.float64, order="C")
+        adapter, city = self.adapter.entry.spec, self.data.city
+        name = COMMON_PROBE if probe else self.adapter.entry.name
+        seed, device = self.context.seed, self.context.device
+        if name == COMMON_PROBE:
+            answer = predict_each(self.protocol.probe, embedding, labels)
+        elif isinstance(adapter, Supervised):
+            tasks, joint = self.data.regressions, {} if joint is None else joint
+            if hidden.tobytes() not in joint:
+                seed_everything(seed)
+                every = np.where(hidden[:, None], np.nan, [self.data.labels[task.name] for task in tasks])
+                joint[hidden.tobytes()] = adapter.predict(
+                    JointFits(city, tasks, every, seed, device), self.adapter.settings
+                )
+            answer = joint[hidden.tobytes()][:, tasks.index(self.task)]
+        else:
+            seed_everything(seed)
+            answer = adapter.predict(
+                Fits(city, embedding, self.task, labels, seed, device, self.resource), self.adapter.settings
+            )
+
+        def checked(values: Array) -> Array:
+            values = np.asarray(values, np.float64)
+            if values.shape != hidden.shape:
+                raise UserError(f"Adapter '{name}' returned shape {values.shape}, not {hidden.shape}.")
+            if not np.isfinite(values[hidden]).all():
+                raise UserError(f"Adapter '{name}' predicted NaN or infinite values.")
+            return np.maximum(values, 0) if self.task.count else values
+
+        return (answer if isinstance(answer, Prediction) else Prediction(answer)).map(checked)
 
     def _group_sums(self, predictions: Array) -> dict[str, list[float]]:
         labelled = ~np.isnan(self.labels)
@@ -98,6 +126,12 @@ class Evaluation:
         }
         sums = {name: np.bincount(groups[labelled], values, count) for name, values in per_region.items()}
         return {name: [float(f"{total:.7g}") for total in totals] for name, totals in sums.items()}
+
+
+def score_together(evaluations: Sequence[Evaluation], trained: Trained) -> list[Scores]:
+    """Score several tasks of one city with one adapter."""
+    joint: dict[bytes, Array] = {}
+    return [evaluation.score(trained, joint) for evaluation in evaluations]
 
 
 def metrics(labels: Array, prediction: Prediction) -> dict[str, float]:

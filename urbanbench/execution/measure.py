@@ -12,7 +12,7 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from urbanbench.evaluation.scoring import Evaluation
+from urbanbench.evaluation.scoring import Evaluation, score_together
 from urbanbench.execution.jobs import Report
 from urbanbench.execution.plan import Training
 from urbanbench.nn import engines
@@ -57,7 +57,7 @@ def measure(training: Training, evaluations: Sequence[Evaluation], steps: int, r
         else:
             trainer, trained = None, train(setup, city, context)
             found["training_seconds"] = trained.seconds
-        found["adapter_seconds"] = sum(evaluation.score(trained).seconds for evaluation in evaluations)
+        found["adapter_seconds"] = sum(scores.seconds for scores in score_together(evaluations, trained))
     found["peak_bytes"] = max(samples)
     found["peak_gpu_bytes"] = torch.cuda.max_memory_allocated(context.device) if on_gpu else None
     # Last, because counting takes memory of its own.

@@ -20,8 +20,8 @@ from urbanbench.plugin.cities import CityChoice
 from urbanbench.plugin.registry import FILE_MODULE
 from urbanbench.plugin.resolve import ADAPTER, METHOD, MethodChoice, Setup, Slot
 from urbanbench.plugin.sources import Code, Sources
-from urbanbench.plugin.specs import COMMON_PROBE, Context, Recipe
-from urbanbench.records import Record, Timings
+from urbanbench.plugin.specs import COMMON_PROBE, Context, Recipe, Supervised
+from urbanbench.records import CLUSTERING, Record, Timings
 from urbanbench.training import loop
 from urbanbench.training.model import Model
 from urbanbench.training.trained import Trained
@@ -103,9 +103,22 @@ class Unit:
     def key(self) -> str:
         return self.fields["key"]
 
+    @property
+    def label(self) -> str:
+        return "{method}+{adapter} on {city} {task}, seed {seed}".format_map(self.fields)
+
+    def shares_fits_with(self, other: "Unit") -> bool:
+        return _is_supervised(self.evaluation.adapter) and all(
+            self.fields[name] == other.fields[name] for name in ("training_key", "settings", "protocol")
+        )
+
     def record(self, seconds: tuple[float, float] = (0, 0), **outcome: Any) -> Record:
         timings = Timings(finished=datetime.now(UTC), training_seconds=seconds[0], evaluation_seconds=seconds[1])
         return Record(**self.fields, timings=timings, **outcome)
+
+
+def _is_supervised(adapter: Slot) -> bool:
+    return isinstance(adapter.entry.spec, Supervised)
 
 
 @dataclass
@@ -127,6 +140,7 @@ class Planner:
         code = self._code(loop.__name__, list(workload.setup.slots.values()))
         variant = choice.variant()
         own = setup.slots[ADAPTER]
+        adapters = [own] if own.entry.name == COMMON_PROBE or method.embed is None else [probe, own]
         for seed in range(seeds):
             key = digest(
                 method.name,
@@ -139,7 +153,7 @@ class Planner:
                 self._arithmetic,
             )
             training = Training(key, workload, Context(seed, self.hardware.device))
-            for adapter in [probe] if own.entry.name == COMMON_PROBE else [probe, own]:
+            for adapter in adapters:
                 fields = {
                     "training_key": key,
                     "method": choice.name,
@@ -178,13 +192,17 @@ class Planner:
     ) -> Iterator[Unit]:
         code = self._code(scoring.__name__, [adapter])
         context = Context(given["seed"], self.hardware.device)
+        # A supervised baseline learns from every task, whichever are scored.
+        related = [subject.data.fingerprint(task) for task in subject.data.regressions if _is_supervised(adapter)]
         for task in subject.tasks:
+            if task.clusters and adapter.entry.name != COMMON_PROBE:
+                continue  # Clustering scores the embedding, which needs doing once.
             resource = self._resource(adapter, task)
-            inputs = [code.source, task.description, None if resource is None else array_digest(resource)]
+            inputs = [code.source, related, task.description, None if resource is None else array_digest(resource)]
             data_hash = subject.data.fingerprint(task)
             for protocol in subject.protocols:
                 fields: dict[str, Any] = given | {
-                    "adapter": adapter.entry.name,
+                    "adapter": CLUSTERING if task.clusters else adapter.entry.name,
                     "settings": given["settings"] | Setup({ADAPTER: adapter}).values(),
                     "libraries": given["libraries"] | code.libraries,
                     "city": subject.data.city.name,

@@ -40,14 +40,17 @@ class Progress:
     def __exit__(self, *error: object) -> None:
         self._bars.stop()
 
-    def start(self, job: Hashable, label: str | None, cost: float) -> None:
-        self._running[job] = (self._bars.add_task(label or "", total=1, visible=bool(label)), cost, 0.0)
+    def start(self, job: Hashable, label: str, cost: float) -> None:
+        self._running[job] = (self._bars.add_task(label, total=1), cost, 0.0)
 
     def update(self, job: Hashable, share: float) -> None:
         bar, cost, before = self._running[job]
         self._running[job] = (bar, cost, share)
         self._bars.update(bar, completed=share)
-        self._bars.update(self._all, advance=(share - before) * cost)
+        self.advance((share - before) * cost)
+
+    def advance(self, cost: float) -> None:
+        self._bars.update(self._all, advance=cost)
         if self._bars.disable and time.monotonic() - self._logged > LOG_EVERY_SECONDS:
             self.say("Working")
 

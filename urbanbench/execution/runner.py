@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
 
-from urbanbench.evaluation.scoring import Evaluation, Scores
+from urbanbench.evaluation.scoring import Evaluation, score_together
 from urbanbench.execution.jobs import Failure, Report, pack
 from urbanbench.execution.plan import Training, Unit
 from urbanbench.execution.progress import Progress
@@ -23,6 +23,9 @@ from urbanbench.training.trained import Trained
 # In the units of `Workload.cost`, for each region: about half a second for a city of 180.
 EVALUATION_COST = 3e7
 POLL_SECONDS = 0.25
+
+# A training, or the units that one worker scores together.
+Job = Training | tuple[Unit, ...]
 
 
 def execute(
@@ -62,7 +65,7 @@ class _Runner:
                 self._ready += self._waiting.pop(trainings.pop(training.key).key)
         # The longest first, so that no core is left with a long job at the end.
         self._trainings = deque(sorted(trainings.values(), key=_cost, reverse=True))
-        self.total_cost = sum(map(_cost, units)) + sum(map(_cost, self._trainings))
+        self.total_cost = _cost(tuple(units)) + sum(map(_cost, self._trainings))
         if self.has_work:
             _check_writable(results)
 
@@ -71,10 +74,10 @@ class _Runner:
         return bool(self._ready or self._trainings)
 
     def run(self, workers: Workers, display: Progress) -> None:
-        running: dict[Future[Any], Training | Unit] = {}
+        running: dict[Future[Any], Job] = {}
         while running or self.has_work:
             while len(running) < workers.capacity and (job := self._next(display)):
-                display.start(job, job.label if isinstance(job, Training) else None, _cost(job))
+                display.start(job, job.label if isinstance(job, Training) else job[0].label, _cost(job))
                 running[workers.submit(self._pack(job))] = job
             finished, _ = wait(running, POLL_SECONDS, FIRST_COMPLETED)
             for future in finished:
@@ -87,7 +90,7 @@ class _Runner:
             for future, job in running.items():
                 display.update(job, workers.share_done(future))
 
-    def _next(self, display: Progress) -> Training | Unit | None:
+    def _next(self, display: Progress) -> Job | None:
         """Scoring comes first: it is short, and turns a finished training into records."""
         while self._trainings and not self._ready:
             training = self._trainings.popleft()
@@ -95,18 +98,24 @@ class _Runner:
                 return training
             # Another command on this folder has trained it meanwhile.
             self._ready += self._waiting.pop(training.key)
-            display.start(training, None, _cost(training))
-            display.finish(training)
-        return self._ready.popleft() if self._ready else None
+            display.advance(_cost(training))
+        if not self._ready:
+            return None
+        first = self._ready.popleft()
+        partners = [unit for unit in self._ready if first.shares_fits_with(unit)]
+        for unit in partners:
+            self._ready.remove(unit)
+        return first, *partners
 
-    def _pack(self, job: Training | Unit) -> bytes:
+    def _pack(self, job: Job) -> bytes:
         if isinstance(job, Training):
             threads = self._waiting[job.key][0].fields["threads"]
             return pack(partial(train, job.workload.setup, job.workload.city, job.context), threads)
-        trained = job.source if isinstance(job.source, Trained) else Trained.read(self._path(job.source))
-        if not job.evaluation.protocol.selects_on_test_labels:
+        unit = job[0]
+        trained = unit.source if isinstance(unit.source, Trained) else Trained.read(self._path(unit.source))
+        if not unit.evaluation.protocol.selects_on_test_labels:
             trained = replace(trained, snapshots=None)
-        return pack(partial(_score, job.evaluation, trained), job.fields["threads"])
+        return pack(partial(_score, [each.evaluation for each in job], trained), unit.fields["threads"])
 
     def _save_training(self, training: Training, outcome: Trained | Failure, display: Progress) -> None:
         units = self._waiting.pop(training.key)
@@ -119,14 +128,13 @@ class _Runner:
             display.say(f"Trained {training.label} in {outcome.seconds:.1f} s")
             self._ready += units
 
-    def _save_scores(self, unit: Unit, outcome: dict[str, Any] | Failure, display: Progress) -> None:
-        if isinstance(outcome, Failure):
-            record = unit.record(error=outcome.message)
-            label = f"{record.method}+{record.adapter} on {record.city} {record.task}, seed {record.seed}"
-            display.say(f"Failed: {label}: {outcome.message}")
-        else:
-            record = unit.record(**outcome)
-        self._save(record)
+    def _save_scores(self, units: Sequence[Unit], outcome: list[dict[str, Any]] | Failure, display: Progress) -> None:
+        for index, unit in enumerate(units):
+            if isinstance(outcome, Failure):
+                display.say(f"Failed: {unit.label}: {outcome.message}")
+                self._save(unit.record(error=outcome.message))
+            else:
+                self._save(unit.record(**outcome[index]))
 
     def _save(self, record: Record) -> None:
         record.write(self._results)
@@ -136,13 +144,19 @@ class _Runner:
         return self._results / "trainings" / f"{training.key}.npz"
 
 
-def _score(evaluation: Evaluation, trained: Trained, report: Report) -> dict[str, Any]:
-    scores: Scores = evaluation.score(trained)
-    return vars(scores) | {"seconds": (trained.seconds, scores.seconds), "loss_weights": trained.loss_weights}
+def _score(evaluations: Sequence[Evaluation], trained: Trained, report: Report) -> list[dict[str, Any]]:
+    return [
+        vars(scores) | {"seconds": (trained.seconds, scores.seconds), "loss_weights": trained.loss_weights}
+        for scores in score_together(evaluations, trained)
+    ]
 
 
-def _cost(job: Training | Unit) -> float:
-    return job.workload.cost if isinstance(job, Training) else EVALUATION_COST * len(job.evaluation.data.city)
+def _cost(job: Job) -> float:
+    return (
+        job.workload.cost
+        if isinstance(job, Training)
+        else EVALUATION_COST * sum(len(unit.evaluation.data.city) for unit in job)
+    )
 
 
 def _check_writable(results: Path) -> None:

@@ -6,6 +6,16 @@ views go through one call.
 
 from urbanbench.nn.dropout import Dropout
 from urbanbench.nn.kernels import affine
-from urbanbench.nn.layers import Attention, FeedForward, LayerNorm, Linear, cosine_similarities
+from urbanbench.nn.layers import Attention, FeedForward, LayerNorm, Linear, cosine_similarities, glorot, uniform
 
-__all__ = ["Attention", "Dropout", "FeedForward", "LayerNorm", "Linear", "affine", "cosine_similarities"]
+__all__ = [
+    "Attention",
+    "Dropout",
+    "FeedForward",
+    "LayerNorm",
+    "Linear",
+    "affine",
+    "cosine_similarities",
+    "glorot",
+    "uniform",
+]

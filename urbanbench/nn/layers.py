@@ -11,9 +11,14 @@ from urbanbench.nn.dropout import Dropout
 from urbanbench.nn.kernels import affine, attend, feed_forward
 
 
-def _uniform(fan_in: int, *shape: int) -> nn.Parameter:
+def uniform(fan_in: int, *shape: int) -> nn.Parameter:
     """How `torch.nn.Linear` starts its weight and its bias."""
     return nn.Parameter(torch.empty(shape).uniform_(-1, 1) / math.sqrt(fan_in))
+
+
+def glorot(fans: int, *shape: int) -> nn.Parameter:
+    """Glorot's uniform start, for a map whose inputs and outputs number `fans` together."""
+    return nn.Parameter(torch.empty(shape).uniform_(-1, 1) * math.sqrt(6 / fans))
 
 
 class Linear(nn.Module):
@@ -21,8 +26,8 @@ class Linear(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, copies: int = 1, *, bias: bool = True) -> None:
         super().__init__()
-        self.weight = _uniform(inputs, copies, inputs, outputs)
-        self.bias = _uniform(inputs, copies, 1, outputs) if bias else None
+        self.weight = uniform(inputs, copies, inputs, outputs)
+        self.bias = uniform(inputs, copies, 1, outputs) if bias else None
 
     def forward(self, x: Tensor) -> Tensor:
         if x.dim() == 3 and len(x) == len(self.weight):
@@ -47,9 +52,9 @@ class FeedForward(nn.Module):
 
     def __init__(self, width: int, inner: int, dropout: float, copies: int = 1) -> None:
         super().__init__()
-        self.expand, self.expand_bias = _uniform(width, copies, width, inner), _uniform(width, copies, 1, inner)
+        self.expand, self.expand_bias = uniform(width, copies, width, inner), uniform(width, copies, 1, inner)
         # Transposed, since its gradient is computed fastest with the long side last.
-        self.contract, self.contract_bias = _uniform(inner, copies, width, inner), _uniform(inner, copies, 1, width)
+        self.contract, self.contract_bias = uniform(inner, copies, width, inner), uniform(inner, copies, 1, width)
         self.drop = Dropout(dropout)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -64,23 +69,27 @@ class Attention(nn.Module):
         if width % heads:
             raise UserError(f"a width of {width} cannot be split among {heads} heads. Change 'heads'.")
         self.heads = heads
-        xavier = math.sqrt(6 / (4 * width))
-        self.qkv = nn.Parameter(torch.empty(copies, 3 * width, width).uniform_(-xavier, xavier))
+        self.qkv = glorot(4 * width, copies, 3 * width, width)
         self.qkv_bias = nn.Parameter(torch.zeros(copies, 3 * width, 1))
         self.out = Linear(width, width, copies)
         self.drop = Dropout(dropout)
         self.out.bias = nn.Parameter(torch.zeros(copies, 1, width))
 
-    def forward(self, x: Tensor, bias: Tensor | None = None, *, averaged: bool = False) -> tuple[Tensor, Tensor | None]:
+    def forward(
+        self, x: Tensor, bias: Tensor | None = None, *, averaged: bool = False, groups: int = 1
+    ) -> tuple[Tensor, Tensor | None]:
         """The output and, if `averaged`, the weights after dropout averaged over the heads.
 
-        `bias` is added to the logits, which are copies × heads × N × N.
+        `bias` is added to the logits, which are copies × heads × N × N. With `groups`, the rows are that
+        many equal runs, and attention stays within each.
         """
-        copies, regions, width = x.shape
-        # With the regions along the last axis, the heads lie one after another and need no shuffling.
-        qkv = affine(self.qkv, x.mT, self.qkv_bias).view(copies, 3, self.heads, -1, regions)
+        copies, rows, width = x.shape
+        # With the rows along the last axis, the heads lie one after another and need no shuffling.
+        qkv = affine(self.qkv, x.mT, self.qkv_bias).view(copies, 3 * width, groups, -1).transpose(1, 2)
+        qkv = qkv.reshape(copies * groups, 3, self.heads, width // self.heads, -1).contiguous()
         mixed, average = attend(qkv, bias, self.drop, averaged)
-        return self.out(mixed.view(copies, width, regions).mT), average
+        mixed = mixed.view(copies, groups, width, -1).transpose(1, 2).reshape(copies, width, rows)
+        return self.out(mixed.mT), average
 
 
 def cosine_similarities(rows: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 import pluggy
 
-from urbanbench.plugin.specs import Adapter, Dataset, Method, Part
+from urbanbench.plugin.specs import Adapter, Cited, Dataset, Method, Part
 
 PROJECT = "urbanbench"
 hookspec = pluggy.HookspecMarker(PROJECT)
@@ -50,5 +50,5 @@ def urbanbench_adapter() -> list[Adapter] | None:
 
 
 @hookspec
-def urbanbench_method() -> list[Method] | None:
+def urbanbench_method() -> list[Method | Cited] | None:
     """Recipes of parts, and functions from a city to an embedding."""

@@ -18,7 +18,7 @@ import pluggy
 from urbanbench.errors import UserError, describe, unknown
 from urbanbench.files import digest
 from urbanbench.plugin import hooks
-from urbanbench.plugin.specs import Spec
+from urbanbench.plugin.specs import Cited, Spec
 
 log = logging.getLogger("urbanbench")
 SpecT = TypeVar("SpecT", bound=Spec, covariant=True)
@@ -66,6 +66,7 @@ class Registry:
             except (Exception, SystemExit) as error:
                 raise UserError(f"Plugin file {path} failed to load: {describe(error)}") from error
         for claims in self._claims.values():
+            claims[:] = [entry for entry in claims if not isinstance(entry.spec, Cited)] or claims[:1]
             if len(claims) > 1:
                 log.warning("%s", _conflict(claims))
 
@@ -86,8 +87,9 @@ class Registry:
     def _supplied(self, plugin: str, kind: str) -> Iterable[Entry[Spec]]:
         hook = getattr(self._manager.hook, f"urbanbench_{kind}")
         expected = hooks.KINDS[kind]
+        allowed = (expected, Cited) if kind == "method" else expected
         for specs in hook():
-            if not isinstance(specs, list | tuple) or not all(isinstance(spec, expected) for spec in specs):
+            if not isinstance(specs, list | tuple) or not all(isinstance(spec, allowed) for spec in specs):
                 raise UserError(f"{hook.name} must return a list of urbanbench.{expected.__name__}.")
             for spec in specs:
                 if not VALID_NAME.fullmatch(spec.name):

@@ -10,7 +10,7 @@ from urbanbench.data.city import City
 from urbanbench.errors import UserError, unknown
 from urbanbench.plugin.registry import Entry, Registry
 from urbanbench.plugin.settings import Settings, Value
-from urbanbench.plugin.specs import Method, Recipe
+from urbanbench.plugin.specs import Cited, Method, Recipe, Supervised
 
 METHOD = "method"
 ADAPTER = "adapter"
@@ -71,9 +71,17 @@ class MethodChoice:
         base, *parts = (word.strip() for word in typed.lower().split("+"))
         self._registry = registry
         self.entry: Entry[Method] = registry.find(base, METHOD)
+        if isinstance(self.entry.spec, Cited):
+            raise UserError(
+                f"'{base}' cannot be run here: it needs {', '.join(self.entry.spec.needs)}. "
+                f"'urbanbench show {base}' quotes its figures, and 'urbanbench evaluate' scores its embedding."
+            )
         self._swaps: dict[str, str] = {}
         for name in parts:
-            kind = registry.find(name, *SWAPPABLE, called="part").kind
+            part = registry.find(name, *SWAPPABLE, called="part")
+            kind = part.kind
+            if self.entry.spec.embed is None or isinstance(part.spec, Supervised):
+                raise UserError(f"'{typed}' cannot be combined: a supervised baseline has no embedding or parts.")
             if kind in self._swaps:
                 raise UserError(f"'{typed}' names two parts for the {kind}. Keep one.")
             if kind != ADAPTER and not isinstance(self.entry.spec.embed, Recipe):
@@ -184,4 +192,6 @@ def choose_methods(registry: Registry, names: list[str], changes: Changes) -> li
 
 def default_adapter(registry: Registry, name: str) -> Slot:
     entry = registry.find(name, ADAPTER)
+    if isinstance(entry.spec, Supervised):
+        raise UserError(f"'{name}' belongs to a supervised baseline, and reads no embedding. Choose another adapter.")
     return Slot(entry, entry.spec.settings())

@@ -55,7 +55,7 @@ class Fits:
     """A batch of independent fits of one task.
 
     Attributes:
-        embedding: N × d in float64. It has no columns for a supervised baseline.
+        embedding: N × d in float64.
         labels: fits × N. Held-out and unlabelled regions are NaN.
         resource: What the adapter's `prepare` returned for this task.
     """
@@ -77,6 +77,11 @@ class Prediction:
     lower: Array | None = None
     upper: Array | None = None
 
+    def map(self, change: Callable[[Array], Array]) -> "Prediction":
+        return Prediction(
+            change(self.values), *(None if end is None else change(end) for end in (self.lower, self.upper))
+        )
+
 
 @dataclass(frozen=True)
 class Adapter:
@@ -97,6 +102,54 @@ class Adapter:
     prepare: Callable[[Task, Any], Array | None] | None = None
 
 
+@dataclass(frozen=True, eq=False)
+class JointFits:
+    """A batch of independent fits of all of a city's tasks, with no embedding.
+
+    `labels` is fits × tasks × N. A held-out region is NaN in every task.
+    """
+
+    city: City
+    tasks: Sequence[Task]
+    labels: Array
+    seed: int = 0
+    device: str = "cpu"
+
+
+@dataclass(frozen=True)
+class Supervised(Adapter):
+    """The adapter of a supervised baseline. `predict` takes `JointFits`, and returns fits × tasks × N."""
+
+    predict: Callable[[Any, Any], Array]
+
+
+@dataclass(frozen=True)
+class Quote:
+    """Scores that a paper reports. They were not measured here."""
+
+    source: str
+    city: str
+    task: str
+    mae: float
+    rmse: float
+    r2: float
+
+
+@dataclass(frozen=True)
+class Cited:
+    """A published method with no code here. It gives up its name to any plugin that implements it."""
+
+    name: str
+    needs: Sequence[str]
+    _: KW_ONLY
+    citation: str = ""
+    published: Sequence[Quote] = ()
+
+    @property
+    def summary(self) -> str:
+        return f"Quoted only: it needs {', '.join(self.needs)}"
+
+
 def adam(groups: list[dict[str, Any]], settings: TrainingSettings) -> "Optimizer":
     import torch
 
@@ -105,13 +158,17 @@ def adam(groups: list[dict[str, Any]], settings: TrainingSettings) -> "Optimizer
 
 @dataclass(frozen=True)
 class Recipe:
-    """Parts by name, for the shared training loop. `losses` maps each named slot to a loss."""
+    """Parts by name, for the shared training loop. `losses` maps each named slot to a loss.
+
+    `schedule` takes the epoch and the settings, and gives that epoch's learning rate.
+    """
 
     encoder: str
     fusion: str
     losses: Mapping[str, str]
     balancer: str = "sum"
     optimiser: Callable[[list[dict[str, Any]], Any], "Optimizer"] = adam
+    schedule: Callable[[int, Any], float] | None = None
 
 
 @dataclass(frozen=True)
@@ -128,6 +185,7 @@ class Method:
 
     Attributes:
         embed: A recipe, or a function of the city, the settings and the context that returns N × d numbers.
+            A supervised baseline has None, and a `Supervised` adapter.
         settings: The method's own settings. A recipe's are `TrainingSettings` or a subclass.
         adapter: The method's own adapter, scored beside the common probe.
         defaults: Where the method departs from its own or its parts' defaults.
@@ -138,7 +196,7 @@ class Method:
     """
 
     name: str
-    embed: Recipe | Callable[[City, Any, Context], ArrayLike]
+    embed: Recipe | Callable[[City, Any, Context], ArrayLike] | None
     _: KW_ONLY
     settings: type[Settings] = Settings
     adapter: str = COMMON_PROBE
@@ -150,10 +208,11 @@ class Method:
     summary: str = ""
     citation: str = ""
     developed_on: Sequence[str] = ()
+    published: Sequence[Quote] = ()
 
     def __post_init__(self) -> None:
         if isinstance(self.embed, Recipe) and self.settings is Settings:
             object.__setattr__(self, "settings", TrainingSettings)
 
 
-Spec = Dataset | Part | Adapter | Method
+Spec = Dataset | Part | Adapter | Method | Cited

@@ -59,14 +59,18 @@ def _section(section: Section) -> Iterator[str]:
     if section.systems and section.systems != section.embeddings:
         yield "### Systems: R² with each method's own adapter"
         yield _ranking(section, section.systems, adapters=True)
-    yield "### All metrics"
-    yield _details(section)
+    if section.clusterings:
+        yield "### Clustering: k-means on the embedding"
+        yield _clusterings(section)
+    if section.rows:
+        yield "### All metrics"
+        yield _details(section)
 
     legend = ["± is the standard deviation over seeds."]
     if unranked := [_name(section, cell) for cell in section.cells if cell not in section.ranked_cells]:
         legend.append(f"The mean leaves out {', '.join(unranked)}.")
     if any(_developed(pool) for row in section.rows for pool in row.pools.values()):
-        legend.append("† marks a city on which the method's settings were developed.")
+        legend.append("† marks a city on which the method was developed or tried out.")
     yield " ".join(legend)
 
 
@@ -83,6 +87,15 @@ def _ranking(section: Section, rows: list[Row], *, adapters: bool) -> str:
         lines.append([rank, escape(row.label), *([escape(row.adapter)] if adapters else []), mean, *scores])
     names = ["rank", "method", *(["adapter"] if adapters else [])]
     return table([*names, "mean", *(_name(section, cell) for cell in section.cells)], lines, len(names))
+
+
+def _clusterings(section: Section) -> str:
+    pools = [(cell, row, pool) for row in section.clusterings for cell, pool in row.pools.items()]
+    lines = [
+        [_name(section, cell), escape(row.label), pool.seeds, _score(pool, "nmi"), _score(pool, "ari")]
+        for cell, row, pool in sorted(pools, key=lambda each: (each[0], -(each[2].mean("nmi") or 0)))
+    ]
+    return table(["cell", "method", "seeds", "NMI", "ARI"], lines, 2)
 
 
 def _details(section: Section) -> str:
@@ -122,10 +135,10 @@ def _developed(pool: Pool) -> bool:
     return any(record.developed_here for record in pool.records)
 
 
-def _score(pool: Pool | None) -> str:
+def _score(pool: Pool | None, metric: str = "r2") -> str:
     if pool is None:
         return "-"
     if pool.failed:
         return f"{pool.failed} of {len(pool.records)} failed"
-    spread = "" if (deviation := pool.deviation("r2")) is None else f" ±{deviation:.3f}"
-    return _number(pool.mean("r2"), ".3f") + spread + ("†" if _developed(pool) else "")
+    spread = "" if (deviation := pool.deviation(metric)) is None else f" ±{deviation:.3f}"
+    return _number(pool.mean(metric), ".3f") + spread + ("†" if _developed(pool) else "")

@@ -11,7 +11,7 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 def flat_rows(sections: Sequence[Section]) -> Iterator[dict[str, object]]:
     for section in sections:
-        for row in section.rows:
+        for row in section.rows + section.clusterings:
             for cell, pool in sorted(row.pools.items()):
                 record = pool.records[0]
                 yield {
@@ -26,7 +26,7 @@ def flat_rows(sections: Sequence[Section]) -> Iterator[dict[str, object]]:
                     **{metric: pool.mean(metric) for metric in ("mae", "rmse", "r2")},
                     "r2_std": pool.deviation("r2"),
                     "label_free_r2": pool.label_free_r2,
-                    "coverage": pool.mean("coverage"),
+                    **{metric: pool.mean(metric) for metric in ("coverage", "nmi", "ari")},
                     "failed": pool.failed,
                     "optimistic": section.protocol == "paper",
                     "synthetic": section.synthetic,

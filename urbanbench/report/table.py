@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean, stdev
 from typing import NamedTuple
 
-from urbanbench.records import Record
+from urbanbench.records import CLUSTERING, Record
 
 PROBE = "ridge"
 
@@ -82,6 +82,7 @@ class Section:
     Attributes:
         ranked_cells: The cells whose mean R² gives the rank.
         rows: The best first, and those that lack a ranked cell last.
+        clusterings: The rows of clustering tasks, which have no R² and no rank.
     """
 
     protocol: str
@@ -90,6 +91,7 @@ class Section:
     cells: list[Cell]
     ranked_cells: list[Cell]
     rows: list[Row]
+    clusterings: list[Row]
 
     @property
     def embeddings(self) -> list[Row]:
@@ -107,9 +109,14 @@ def sections(records: Iterable[Record], *, rank_all: bool) -> list[Section]:
     order = ["standard", "spatial", "paper"]
     found = []
     for (protocol, quick, synthetic), members in grouped.items():
-        cells = sorted({_cell(record) for record in members})
-        ranked = sorted({_cell(record) for record in members if record.core or rank_all}) or cells
-        found.append(Section(protocol, quick, synthetic, cells, ranked, _ranked(_rows(members), ranked)))
+        regressions = [record for record in members if record.adapter != CLUSTERING]
+        clusterings = _rows([record for record in members if record.adapter == CLUSTERING])
+        cells = sorted({_cell(record) for record in regressions})
+        ranked = sorted({_cell(record) for record in regressions if record.core or rank_all}) or cells
+        rows = _ranked(_rows(regressions), ranked)
+        found.append(
+            Section(protocol, quick, synthetic, cells, ranked, rows, sorted(clusterings, key=lambda row: row.label))
+        )
     return sorted(found, key=lambda section: (section.synthetic, section.quick, order.index(section.protocol)))
 
 

@@ -33,6 +33,8 @@ def train(setup: Setup, city: City, context: Context, report: Report = lambda sh
     start = time.perf_counter()
     seed_everything(context.seed)
     method = setup.method
+    if method.embed is None:
+        return Trained(np.empty((len(city), 0)))
     if isinstance(method.embed, Recipe):
         trained = Trainer(setup, city, context.device).fit(report)
     else:
@@ -49,7 +51,8 @@ class Trainer:
         self.settings = cast(TrainingSettings, setup.slots[METHOD].settings)
         # Built on the CPU, so that a seed gives the same start on every device.
         self.model = Model(setup, city).to(device)
-        self.optimiser = cast(Recipe, setup.method.embed).optimiser(self.model.parameter_groups(), self.settings)
+        self.recipe = cast(Recipe, setup.method.embed)
+        self.optimiser = self.recipe.optimiser(self.model.parameter_groups(), self.settings)
         self.steps = 0
 
     def gradients(self) -> tuple[Tensor, Tensor]:
@@ -62,6 +65,9 @@ class Trainer:
 
     def step(self) -> tuple[Tensor, Tensor]:
         outputs = self.gradients()
+        if self.recipe.schedule:
+            for group in self.optimiser.param_groups:
+                group["lr"] = self.recipe.schedule(self.steps, self.settings)
         self.optimiser.step()
         self.steps += 1
         return outputs

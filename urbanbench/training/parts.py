@@ -12,6 +12,8 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
+from urbanbench.errors import UserError
+
 
 @dataclass(frozen=True)
 class Shape:
@@ -20,6 +22,15 @@ class Shape:
     views: tuple[str, ...]
     width: int
     size: int = 0
+
+    def require(self, views: Sequence[str], *, same_size: bool = False) -> None:
+        """For a loss that reads one encoder's views, and perhaps mixes them with the embedding."""
+        if not set(views) <= set(self.views):
+            raise UserError(
+                f"its loss needs an encoder with the views {', '.join(views)}, not {', '.join(self.views)}."
+            )
+        if same_size and self.size != self.width:
+            raise UserError(f"its loss needs an embedding as wide as the views. Set size={self.width}.")
 
 
 @dataclass

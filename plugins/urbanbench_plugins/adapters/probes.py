@@ -1,8 +1,9 @@
-"""Linear probes. Each standardises the embedding and picks its strength on the training regions alone."""
+"""Standard regressors. The linear ones standardise, and pick their strength on the training regions alone."""
 
 import warnings
 
 import numpy as np
+from pydantic import Field
 
 from urbanbench import Adapter, Array, Fits, Settings, hookimpl
 from urbanbench.evaluation.ridge import predict_each, standardise, tuned_ridge
@@ -36,10 +37,35 @@ def lasso(fits: Fits, settings: Settings) -> Array:
     return predict_each(tuned_lasso, fits.embedding, fits.labels)
 
 
+class TreeSettings(Settings):
+    trees: int = Field(200, ge=1, description="Boosting rounds.")
+    depth: int = Field(3, ge=1, description="Each tree's depth.")
+    shrinkage: float = Field(0.05, gt=0, description="Each tree's weight.")
+
+
+def trees(fits: Fits, settings: TreeSettings) -> Array:
+    from sklearn.ensemble import GradientBoostingRegressor
+
+    model = GradientBoostingRegressor(
+        n_estimators=settings.trees,
+        max_depth=settings.depth,
+        learning_rate=settings.shrinkage,
+        min_samples_leaf=2,
+        max_features=1 / 3,
+        random_state=fits.seed,
+    )
+    known = ~np.isnan(fits.labels)
+    pairs = zip(known, fits.labels, strict=True)
+    return np.stack(
+        [model.fit(fits.embedding[marks], values[marks]).predict(fits.embedding) for marks, values in pairs]
+    )
+
+
 @hookimpl
 def urbanbench_adapter() -> list[Adapter]:
     return [
         Adapter("ridge", ridge, summary="The common probe: ridge, its strength by leave-one-out"),
         Adapter("ridge-sqrt", ridge_sqrt, summary="The same on the square root of the label"),
         Adapter("lasso", lasso, summary="Lasso, its strength by inner cross-validation"),
+        Adapter("trees", trees, settings=TreeSettings, summary="Gradient-boosted trees"),
     ]

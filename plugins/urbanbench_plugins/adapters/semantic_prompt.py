@@ -11,11 +11,10 @@ from torch.nn import functional
 
 from urbanbench import Adapter, Array, Fits, Settings, Task, hookimpl
 from urbanbench.evaluation.ridge import predict_each, standardise, tuned_ridge
+from urbanbench_plugins.adapters.stopping import Patience, batches, validation_regions
 from urbanbench_plugins.adapters.text import text_vector
 
 BERT_WIDTH = 768
-# A batch runs until its slowest fit stops, so small batches waste fewer steps.
-FITS_PER_BATCH = 5
 
 
 class PromptSettings(Settings):
@@ -109,34 +108,24 @@ def best_steps(fits: Fits, labels: Array, text: Array, settings: PromptSettings)
     """For each fit, the step with the lowest error on a share of its own training regions."""
     if not settings.validation_share:
         return np.full(len(labels), settings.prompt_steps)
-    order = np.random.default_rng(fits.seed).permutation(labels.shape[1])
-    validating = np.zeros(labels.shape, bool)
-    for marks, values in zip(validating, labels, strict=True):
-        known = order[~np.isnan(values[order])]
-        marks[known[: math.ceil(settings.validation_share * len(known))]] = True
-
+    validating = validation_regions(~np.isnan(labels), settings.validation_share, fits.seed)
     descent = Descent(fits, np.where(validating, np.nan, labels), text, settings)
     goal = descent.goal(np.where(validating, labels, np.nan))
-    lowest, best = np.full(len(labels), np.inf), np.zeros(len(labels), int)
+    patience = Patience(len(labels), settings.patience)
     for step in range(settings.prompt_steps + 1):
-        # A fit that has stopped stays stopped, however long the others go on.
-        going = step - best <= settings.patience
-        if not going.any():
+        patience.improved(step, descent.errors(*goal).detach().cpu().numpy())
+        if not patience.going(step + 1).any():
             break
-        errors = descent.errors(*goal).detach().cpu().numpy()
-        better = going & (errors < lowest)
-        lowest[better], best[better] = errors[better], step
         descent.step()
-    return best
+    return patience.best
 
 
 def predict(fits: Fits, settings: PromptSettings) -> Array:
     text = fits.resource
     if text is None:
         text = np.random.default_rng(fits.seed).standard_normal(BERT_WIDTH) / 2  # About as long as BERT's.
-    batches = []
-    for start in range(0, len(fits.labels), FITS_PER_BATCH):
-        labels = fits.labels[start : start + FITS_PER_BATCH]
+    found = []
+    for labels in batches(fits.labels):
         steps = best_steps(fits, labels, text, settings)
         # Trained again on all the training regions: the probe that it is compared with has them all too.
         descent = Descent(fits, labels, text, settings)
@@ -144,8 +133,8 @@ def predict(fits: Fits, settings: PromptSettings) -> Array:
         for step in range(1, steps.max() + 1):
             descent.step()
             predictions[steps == step] = descent.predictions()[steps == step]
-        batches.append(predictions)
-    return np.concatenate(batches)
+        found.append(predictions)
+    return np.concatenate(found)
 
 
 @hookimpl

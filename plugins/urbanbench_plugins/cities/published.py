@@ -1,6 +1,7 @@
 """Manhattan, Chicago and San Francisco, as HAFusion's authors published them, with polygons added."""
 
 import csv
+import json
 from collections.abc import Mapping
 from importlib.resources import files
 from pathlib import Path
@@ -8,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from urbanbench import Array, City, Dataset, Geometry, LabelledCity, PaperFolds, PinnedFile, hookimpl
-from urbanbench_plugins.cities.tasks import CHECKIN, CRIME, POPULATION, SERVICE
+from urbanbench import Array, City, Dataset, Geometry, LabelledCity, PaperFolds, PinnedFile, Task, hookimpl
+from urbanbench_plugins.cities.tasks import CHECKIN, CRIME, DISTRICTS, POPULATION, SERVICE
 
 DATA = files("urbanbench_plugins.cities") / "data"
 VIEW_FILES = {"poi": "poi_dist", "landuse": "landUse_dist", "flow": "mob-adj", "mobility": "mob_dist"}
@@ -40,7 +41,7 @@ def assemble(
     shapes: Any,
     *,
     folds: PaperFolds,
-    population: Array | None = None,
+    more_labels: Mapping[Task, Array] | None = None,
     unlabelled_checkins: tuple[int, ...] = (),
     extras: Mapping[str, Array] | None = None,
 ) -> LabelledCity:
@@ -48,19 +49,23 @@ def assemble(
     views = {view: np.load(fetch(f"{folder}/{file}.npy")) for view, file in VIEW_FILES.items()}
     labels = {task: np.load(fetch(f"{folder}/{file}.npy")).astype(float) for task, file in LABEL_FILES.items()}
     labels[CHECKIN][list(unlabelled_checkins)] = np.nan
-    if population is not None:
-        labels[POPULATION] = population
+    labels |= more_labels or {}
     city = City(name, list(shapes.index), views, Geometry.from_polygons(shapes.geometry), extras or {})
     return LabelledCity(city, list(labels), {task.name: values for task, values in labels.items()}, folds)
 
 
 def nyc() -> LabelledCity:
+    population = [float(row["population_2010"]) for row in shipped("nyc_population_2010.csv")]
+    districts = json.loads(fetch("Data/mh_cd.json").read_bytes())
     return assemble(
         "nyc",
         "data_NY",
         read_shapes("Data/mh-180/mh-180.shp").set_index("region_id"),
         folds=PaperFolds(10, shuffle=False),
-        population=np.array([float(row["population_2010"]) for row in shipped("nyc_population_2010.csv")]),
+        more_labels={
+            POPULATION: np.array(population),
+            DISTRICTS: np.array([districts[str(row)] for row in range(len(population))]),
+        },
         extras={
             "poi_similarity": np.load(fetch("data_NY/poi_simi.npy")),
             "patterns": np.load(fetch("Data/mob_patterns.npy")),
@@ -72,7 +77,12 @@ def chi() -> LabelledCity:
     shapes = read_shapes("data-raw/chicagocomm.shp").set_index("NID").sort_index()
     population = shapes["POP2010"].to_numpy()
     return assemble(
-        "chi", "data_Chi", shapes, folds=PaperFolds(25), population=population, unlabelled_checkins=(8, 9, 75)
+        "chi",
+        "data_Chi",
+        shapes,
+        folds=PaperFolds(25),
+        more_labels={POPULATION: population},
+        unlabelled_checkins=(8, 9, 75),
     )
 
 

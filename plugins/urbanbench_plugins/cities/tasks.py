@@ -17,6 +17,8 @@ SERVICE = Task(
     "Service calls come from residents who report noise, waste and broken streets or buildings. "
     "Dense housing, busy venues nearby and heavy traffic all bring more of them.",
 )
+# A thirteenth label covers one region, so the papers ask for 12 clusters.
+DISTRICTS = Task("districts", "Community districts.", core=False, clusters=12)
 POPULATION = Task(
     "population",
     "Population is highest where land is given to housing, with schools, groceries and clinics to serve it. "

@@ -31,11 +31,16 @@ def coordinates(city: City, settings: CoordinateSettings, context: Context) -> A
     return np.hstack([np.cos(phases), np.sin(phases)])
 
 
-def raw(city: City, settings: Settings, context: Context) -> Array:
+def counts_and_totals(city: City) -> Array:
+    """Every feature view's columns, then the trips that leave and that arrive."""
     columns = list(city.features.values())
     if (trips := city.trips()) is not None:
         columns += [trips.sum(axis=1), trips.sum(axis=0)]
-    values = np.column_stack(columns)
+    return np.column_stack(columns)
+
+
+def raw(city: City, settings: Settings, context: Context) -> Array:
+    values = counts_and_totals(city)
     return np.sign(values) * np.sqrt(np.abs(values))
 
 

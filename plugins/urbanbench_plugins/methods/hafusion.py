@@ -1,6 +1,7 @@
 """HAFusion: attention within and across views, then dual attentive fusion."""
 
 from urbanbench import Method, Range, Recipe, hookimpl
+from urbanbench_plugins.quoted import quotes
 
 # On these cities the authors feed trips in as they are, so the model's width is the number of regions.
 PUBLISHED_SIZES: dict[str, dict[str, int]] = {
@@ -36,5 +37,6 @@ def urbanbench_method() -> list[Method]:
             summary="Attention within and across views, with one weight per view",
             citation="Sun, Qi, Chang, Fan, Karunasekera and Tanin. Urban Region Representation Learning with "
             "Attentive Fusion. ICDE 2024.",
+            published=quotes("hafusion"),
         )
     ]

@@ -2,6 +2,7 @@
 
 from urbanbench import Method, Range, Recipe, hookimpl
 from urbanbench_plugins.methods.hafusion import BACKBONE_SPACE, PUBLISHED_SIZES
+from urbanbench_plugins.quoted import quotes
 
 
 @hookimpl
@@ -32,5 +33,6 @@ def urbanbench_method() -> list[Method]:
             summary="Each region routes to its own best views",
             citation="Yang, Xu, Hu, Sun, Torp, Yang, Pedersen and Jensen. Rethinking Multi-View Fusion for "
             "Urban Representation Learning. PVLDB 20(3), arXiv 2610.31850.",
+            published=quotes("prism"),
         )
     ]

@@ -2,6 +2,7 @@
 
 from urbanbench import Method, Range, Recipe, hookimpl
 from urbanbench_plugins.methods.hafusion import BACKBONE_SPACE
+from urbanbench_plugins.quoted import quotes
 
 
 @hookimpl
@@ -38,5 +39,6 @@ def urbanbench_method() -> list[Method]:
             developed_on=["chi"],
             summary="Attention biased by proximity, with a text-guided prompt per task",
             citation="RE-SAT: Spatial-Aware Transformers with Semantic-Guided Prompting for Urban Region Embedding.",
+            published=quotes("resat"),
         )
     ]

@@ -1,4 +1,4 @@
-"""HAFusion's two building blocks, which PRISM and RE-SAT reuse."""
+"""HAFusion's two building blocks, which PRISM, RE-SAT and MGFN reuse."""
 
 from torch import Tensor, nn
 from torch.nn import functional
@@ -50,8 +50,8 @@ class Block(nn.Module):
         self.output_norm = LayerNorm(width, copies)
         self.drop = Dropout(dropout)
 
-    def forward(self, x: Tensor) -> Tensor:
-        attended, weights = self.attention(x, averaged=self.summary is not None)
+    def forward(self, x: Tensor, groups: int = 1) -> Tensor:
+        attended, weights = self.attention(x, averaged=self.summary is not None, groups=groups)
         if self.summary is not None:
             attended = attended + self.summary(weights)
         x = self.attention_norm(self.drop(attended, residual=x))

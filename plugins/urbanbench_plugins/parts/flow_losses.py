@@ -10,8 +10,18 @@ from urbanbench import Array, City, Forward, Loss, Part, Settings, Shape, hookim
 from urbanbench.nn import Linear
 
 
+def trip_likelihood(logits: Tensor, leaving: Tensor, arriving: Tensor, floor: float = 0.0) -> Tensor:
+    """-sum_ij [ leaving_ij log softmax_j(z_ij) + arriving_ij log softmax_i(z_ij) ]."""
+    rows, columns = ((logits.softmax(dim) + floor).log() if floor else logits.log_softmax(dim) for dim in (1, 0))
+    return -(leaving * rows + arriving * columns).sum()
+
+
+def per_mean(trips: Array) -> Array:
+    return trips / (trips.mean() or 1)
+
+
 class FlowLoss(Loss):
-    """-sum_ij [ leaving_ij log softmax_j(s_i . t_j) + arriving_ij log softmax_i(s_i . t_j) ]."""
+    """The likelihood of the trips, from a source head and a target head on the embedding."""
 
     leaving: Tensor
     arriving: Tensor
@@ -28,11 +38,7 @@ class FlowLoss(Loss):
 
     def forward(self, result: Forward) -> dict[str, Tensor]:
         logits = self.source(result.embedding) @ self.target(result.embedding).T
-        likelihood = self.leaving * self._log_share(logits, 1) + self.arriving * self._log_share(logits, 0)
-        return {"flow": -likelihood.sum()}
-
-    def _log_share(self, logits: Tensor, dim: int) -> Tensor:
-        return (logits.softmax(dim) + self.floor).log() if self.floor else logits.log_softmax(dim)
+        return {"flow": trip_likelihood(logits, self.leaving, self.arriving, self.floor)}
 
 
 class LikelihoodSettings(Settings):
@@ -44,7 +50,7 @@ def likelihood(city: City, settings: LikelihoodSettings, shape: Shape) -> Loss:
     trips = city.trips()
     if trips is None or not trips.any():
         return FlowLoss(shape, None)
-    weights = trips / trips.mean() if settings.flow_scale == "mean" else trips
+    weights = per_mean(trips) if settings.flow_scale == "mean" else trips
     return FlowLoss(shape, (weights, weights), settings.floor)
 
 

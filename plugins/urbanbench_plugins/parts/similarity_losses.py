@@ -10,9 +10,9 @@ from urbanbench import City, Forward, Loss, Part, Settings, Shape, hookimpl
 from urbanbench.nn import Linear, cosine_similarities
 
 
-def similarity_target(city: City, view: str) -> Tensor:
+def similarity_target(city: City, view: str, as_published: bool = True) -> Tensor:
     """The matrix that the papers used, if the city has one, and else the cosines of the view's rows."""
-    published = city.extras.get(f"{view}_similarity")
+    published = city.extras.get(f"{view}_similarity") if as_published else None
     return cosine_similarities(torch.tensor(city.views[view])) if published is None else torch.tensor(published)
 
 
