@@ -142,7 +142,8 @@ def _learns(setup: Setup, city: City) -> None:
 
 def _repeats(setup: Setup, data: LabelledCity) -> None:
     first, second = (_train(setup, data.city, SHORT_EPOCHS).embedding for _ in range(2))
-    if not np.array_equal(first, second) or not np.array_equal(*(_predict(setup, data, first) for _ in range(2))):
+    same_predictions = np.array_equal(_predict(setup, data, first), _predict(setup, data, first))
+    if not (np.array_equal(first, second) and same_predictions):
         raise UserError("Two runs differ. Draw random numbers from context.seed, or from the global generators.")
 
 

@@ -25,6 +25,10 @@ class Regressor(nn.Module):
     def penalty(self, errors: Tensor) -> Tensor:
         return errors**2
 
+    def without_dropout(self) -> Tensor:
+        """The predictions of the weights that `forward` has just used."""
+        return self.eval()()
+
     def adjust(self, optimiser: torch.optim.Optimizer, step: int) -> None:
         """Called between the backward pass and the optimiser's step."""
 
@@ -49,14 +53,14 @@ def _fit_batch(
     fits: JointFits, labels: Array, settings: SupervisedSettings, build: Callable[[Array], Regressor]
 ) -> Array:
     known = ~np.isnan(labels)
-    validating = known & validation_regions(known.any(axis=1), settings.validation_share, fits.seed)[:, None]
+    validating = known & validation_regions(known.max(axis=1), settings.validation_share, fits.seed)[:, None]
     training = known & ~validating
     seen = np.ma.masked_array(labels, ~training)
     mean, deviation = seen.mean(-1, keepdims=True).filled(0), seen.std(-1, keepdims=True).filled(1)
     scale = np.where(deviation > 0, deviation, 1)
     # Seeded afresh, or the time that earlier batches took to stop would reach this one.
     torch.manual_seed(fits.seed)
-    model = build(training.any(axis=1)).to(fits.device)
+    model = build(training.max(axis=1)).to(fits.device)
     optimiser = model.optimiser()
 
     def tensor(values: Array) -> Tensor:
@@ -67,15 +71,16 @@ def _fit_batch(
         tensor(each / np.maximum(1, each.sum(-1, keepdims=True))) for each in (training, validating)
     )
     patience, kept = Patience(len(labels), settings.patience), np.full(labels.shape, np.nan)
-    for step in range(settings.steps):
-        optimiser.zero_grad()
-        (to_train * model.penalty(model.train()() - targets)).sum().backward()
-        model.adjust(optimiser, step)
-        optimiser.step()
+    for step in range(settings.steps + 1):
+        loss = (to_train * model.penalty(model.train()() - targets)).sum()
         with torch.no_grad():
-            predictions = model.eval()()
+            predictions = model.without_dropout()
         better = patience.improved(step, (to_validate * model.penalty(predictions - targets)).sum((1, 2)).cpu().numpy())
         kept[better] = predictions.cpu().numpy()[better]
         if not patience.going(step + 1).any():
             break
+        optimiser.zero_grad()
+        loss.backward()
+        model.adjust(optimiser, step)
+        optimiser.step()
     return mean + scale * kept

@@ -152,7 +152,7 @@ class ContrastivePrediction(Loss):
             for view, other in (VIEWS, VIEWS[::-1])
         }
         return {
-            "information": information_gap(*(views[view] for view in VIEWS), settings.entropy_weight),
+            "information": information_gap(views["poi"], views["trips"], settings.entropy_weight),
             "reconstruction": weighted(
                 {name: functional.mse_loss(rebuilt[name], getattr(self, name)) for name in rebuilt}
             ),

@@ -25,8 +25,8 @@ class MoESettings(SupervisedSettings):
 
 def experts_of_tasks(tasks: int) -> Array:
     """tasks × experts marks of who may use whom."""
-    users = [range(tasks)] * SHARED_EXPERTS + [*combinations(range(tasks), 2)] * PAIR_EXPERTS
-    users += [[task] for task in range(tasks)] * OWN_EXPERTS
+    users = [tuple(range(tasks))] * SHARED_EXPERTS + [*combinations(range(tasks), 2)] * PAIR_EXPERTS
+    users += [(task,) for task in range(tasks)] * OWN_EXPERTS
     return np.array([[task in group for group in users] for task in range(tasks)])
 
 
@@ -92,8 +92,15 @@ class UrbanMoE(Regressor):
     def forward(self) -> Tensor:
         # A region that training has not seen has no vector of its own.
         poi, regions = self.poi(self.poi_shares), self.regions * self.training_marks
-        mixed = torch.cat([branch(poi, regions) for branch in self.branches], -1).transpose(1, 2)
-        return self.heads(mixed.flatten(0, 1)).view(mixed.shape[:3])
+        self.mixed = torch.cat([branch(poi, regions) for branch in self.branches], -1).transpose(1, 2)
+        return self._read_out()
+
+    def without_dropout(self) -> Tensor:
+        # Only the heads have dropout, so the experts need not run again.
+        return self.eval()._read_out()
+
+    def _read_out(self) -> Tensor:
+        return self.heads(self.mixed.flatten(0, 1)).view(self.mixed.shape[:3])
 
 
 def predict(fits: JointFits, settings: MoESettings) -> Array:

@@ -104,7 +104,7 @@ def _inner_products(by_parameter: Sequence[Sequence[Tensor]]) -> Tensor:
     products = [
         gradients[row].flatten().dot(gradients[column].flatten())
         for gradients in by_parameter
-        for row, column in zip(rows, columns, strict=True)
+        for row, column in zip(rows.tolist(), columns.tolist(), strict=True)
     ]
     upper = torch.stack(products).view(-1, len(rows)).double().sum(0)
     gram = upper.new_empty(count, count)
