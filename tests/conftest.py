@@ -43,6 +43,11 @@ def oracles():
 
 
 @pytest.fixture(scope="session")
+def raw_nyc():
+    return folder_from("URBANBENCH_RAW_NYC", "exports from NYC Open Data")
+
+
+@pytest.fixture(scope="session")
 def real_cities(mirror, cache):
     return {name: urbanbench.load_city(name) for name in ("nyc", "chi", "sf")}
 

@@ -1,10 +1,18 @@
-"""The built wheel, installed away from the checkout, holds everything that the main job needs."""
+"""Built and installed packages: urbanbench itself, the example plugin and a new one."""
 
 import os
+import re
 import subprocess
 import sys
+import sysconfig
+import venv
+import zipfile
 
+import pytest
+
+import urbanbench
 from tests.helpers import ROOT, as_options, small
+from urbanbench import UserError
 
 
 def test_the_wheel_runs_the_main_job(tmp_path, mirror, tiny_bert):
@@ -25,3 +33,39 @@ def test_the_wheel_runs_the_main_job(tmp_path, mirror, tiny_bert):
     done = subprocess.run([sys.executable, "-c", script, *job], cwd=tmp_path, env=environment, capture_output=True)
     assert done.returncode == 0, done.stderr
     assert len(list(tmp_path.glob("results/records/*.json"))) == 6
+
+
+def test_the_example_plugin_installs_runs_and_leaves_its_records_behind(tmp_path):
+    venv.create(tmp_path / "venv")
+    python = tmp_path / "venv" / "bin" / "python"
+    # It sees this environment's packages, and installs into its own.
+    (site,) = tmp_path.glob("venv/lib/*/site-packages")
+    (site / "outer.pth").write_text(f"import site; site.addsitedir({sysconfig.get_path('purelib')!r})")
+
+    def run(*arguments):
+        return subprocess.run([python, "-m", *map(str, arguments)], cwd=tmp_path, capture_output=True, text=True)
+
+    installed = run(
+        "pip", "install", "--no-deps", "--no-index", "--no-build-isolation", ROOT / "examples/urbanbench-nmf"
+    )
+    assert installed.returncode == 0, installed.stderr
+    job = ["urbanbench", "run", "--methods=nmf", "--cities=demo:20", "--quick"]
+    assert re.search(r"\| 1 +\| nmf", board := run(*job).stdout)
+    assert run("urbanbench", "plugin", "check", ROOT / "examples/urbanbench-nmf").returncode == 0
+    assert run("pip", "uninstall", "-y", "urbanbench-nmf").returncode == 0
+    assert "Unknown method 'nmf'" in run(*job).stderr
+    assert run("urbanbench", "leaderboard").stdout == board
+
+
+def test_a_new_plugin_builds_and_passes_its_own_test(tmp_path):
+    folder = urbanbench.new_plugin("My-Method", folder=tmp_path / "mine")
+    subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd=folder, check=True)
+    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel"], cwd=folder, check=True)
+    with zipfile.ZipFile(next(folder.glob("dist/*.whl"))) as wheel:
+        assert "urbanbench_my_method.py" in wheel.namelist()
+        assert b"my-method = urbanbench_my_method" in wheel.read(
+            "urbanbench_my_method-0.1.0.dist-info/entry_points.txt"
+        )
+    for name, message in [("other", "already exists"), ("prism", "is taken"), ("../up", "cannot name")]:
+        with pytest.raises(UserError, match=message):
+            urbanbench.new_plugin(name, folder=folder)

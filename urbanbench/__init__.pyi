@@ -1,9 +1,13 @@
+from .commands.apply import embed as embed
+from .commands.apply import predict as predict
+from .commands.build_city import build_city as build_city
 from .commands.catalogue import catalogue as catalogue
 from .commands.catalogue import load_city as load_city
 from .commands.catalogue import show as show
 from .commands.conformance import check as check
 from .commands.evaluate import evaluate as evaluate
 from .commands.leaderboard import leaderboard as leaderboard
+from .commands.new_plugin import new_plugin as new_plugin
 from .commands.profile import profile as profile
 from .commands.run import run as run
 from .data.city import Array as Array
@@ -13,6 +17,7 @@ from .data.city import PaperFolds as PaperFolds
 from .data.city import Task as Task
 from .data.download import PinnedFile as PinnedFile
 from .data.geometry import Geometry as Geometry
+from .errors import RunFailed as RunFailed
 from .errors import UserError as UserError
 from .plugin.hooks import hookimpl as hookimpl
 from .plugin.settings import Range as Range

@@ -4,14 +4,14 @@ import gc
 import logging
 import signal
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
 import urbanbench
-from urbanbench.errors import UserError
+from urbanbench import cli_options as options
+from urbanbench.errors import RunFailed, UserError
 
 FAILED_RUNS, MISTAKE, INTERRUPTED = 1, 2, 130
 
@@ -22,7 +22,7 @@ class Commands(click.Group):
             return super().invoke(ctx)
         except UserError as error:
             click.echo(f"Error: {error}", err=True)
-            ctx.exit(MISTAKE)
+            ctx.exit(FAILED_RUNS if isinstance(error, RunFailed) else MISTAKE)
         except KeyboardInterrupt:
             click.echo("Interrupted. Finished work is saved, and the same command resumes.", err=True)
             ctx.exit(INTERRUPTED)
@@ -52,42 +52,6 @@ def main() -> None:
         gc.freeze()
 
 
-def several(*declarations: str, **options: Any) -> Callable[[Any], Any]:
-    """An option that may be repeated, and is None when absent so that a config file can supply it."""
-    return click.option(*declarations, multiple=True, callback=lambda _, __, given: given or None, **options)
-
-
-def changes(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
-    for text in given:
-        if "=" not in text:
-            raise UserError(f"--set takes METHOD.SETTING=VALUE, as in prism.epochs=300, not '{text}'.")
-    return {key: value.strip() for key, _, value in (text.partition("=") for text in given)}
-
-
-methods = several("--methods", metavar="NAMES", help="Such as prism,hafusion+router+lasso.")
-cities = several("--cities", metavar="NAMES", help="Such as nyc,chi,sf or demo.")
-tasks = several("--tasks", metavar="NAMES", help="Such as crime,checkin.  [default: all]")
-protocols = several("--protocol", "protocols", metavar="NAMES", help="Any of standard, spatial and paper.")
-plugins = several("--plugin", "plugins", metavar="FILE", help="A Python file to load as a plugin.")
-settings = click.option(
-    "--set",
-    "settings",
-    multiple=True,
-    callback=changes,
-    metavar="METHOD.SETTING=VALUE",
-    help="Change a setting.",
-)
-device = click.option("--device", metavar="NAME", help="auto, cpu or cuda.  [default: auto]")
-threads = click.option("--threads", type=int, help="Threads for each worker.  [default: 1]")
-out = click.option("--out", metavar="FOLDER", help="The results folder.  [default: results]")
-form = click.option(
-    "--format",
-    "form",
-    type=click.Choice(["markdown", "csv"], case_sensitive=False),
-    help="How to print the table.  [default: markdown]",
-)
-
-
 def emit(text: str) -> None:
     # As bytes, since a redirected console's own encoding may lack R² or a region's name.
     click.echo(text.encode(), nl=False)
@@ -100,21 +64,21 @@ def conclude(board: "urbanbench.Leaderboard | urbanbench.Profiles", form: str | 
 
 
 @commands.command()
-@methods
-@cities
-@tasks
+@options.methods
+@options.cities
+@options.tasks
 @click.option("--seeds", type=int, help="How many seeds, from 0.  [default: 3, or 1 with --quick]")
-@protocols
-@settings
+@options.protocols
+@options.settings
 @click.option("--quick", is_flag=True, default=None, help="One seed and a tenth of the epochs.")
-@device
+@options.device
 @click.option("--jobs", type=int, help="Worker processes; 0 for none.  [default: one per core]")
-@threads
+@options.threads
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this dask.distributed cluster.")
-@plugins
-@out
+@options.plugins
+@options.out
 @click.option("--config", metavar="FILE", help="A TOML file with any of these options.")
-@form
+@options.form
 def run(form: str | None, **arguments: Any) -> None:
     """Train methods, score them and print a leaderboard. Run it again to resume.
 
@@ -127,15 +91,17 @@ def run(form: str | None, **arguments: Any) -> None:
 
 @commands.command()
 @click.argument("embedding", nargs=-1, required=True)
-@click.option("--city", required=True, metavar="NAME", help="The city that the rows belong to.")
+@options.city
 @click.option("--name", help="The row's name on leaderboards.  [default: the file's]")
-@tasks
-@protocols
+@click.option("--id-column", metavar="NAME", help="The column of region ids, or none.  [default: found by itself]")
+@click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark, if the file leaves it in doubt.")
+@options.tasks
+@options.protocols
 @click.option("--adapter", default="ridge", metavar="NAME", help="An adapter to score beside the common probe.")
-@device
-@plugins
-@out
-@form
+@options.device
+@options.plugins
+@options.out
+@options.form
 def evaluate(form: str | None, **arguments: Any) -> None:
     """Score an embedding made elsewhere. Several files count as seeds.
 
@@ -148,10 +114,10 @@ def evaluate(form: str | None, **arguments: Any) -> None:
 
 @commands.command()
 @click.argument("results", nargs=-1)
-@protocols
-@cities
-@tasks
-@form
+@options.protocols
+@options.cities
+@options.tasks
+@options.form
 @click.option("-o", "--output", type=click.Path(path_type=Path), help="Write to this file.")
 def leaderboard(results: tuple[str, ...], form: str | None, output: Path | None, **filters: Any) -> None:
     """Rank the records in results folders.
@@ -173,15 +139,15 @@ def leaderboard(results: tuple[str, ...], form: str | None, output: Path | None,
 
 
 @commands.command()
-@methods
-@cities
+@options.methods
+@options.cities
 @click.option("--steps", default=20, show_default=True, help="Training steps to time, after a warm-up.")
-@settings
-@device
-@threads
-@plugins
-@out
-@form
+@options.settings
+@options.device
+@options.threads
+@options.plugins
+@options.out
+@options.form
 def profile(form: str | None, **arguments: Any) -> None:
     """Measure parameters, FLOPs, time and memory, one method at a time.
 
@@ -194,7 +160,7 @@ def profile(form: str | None, **arguments: Any) -> None:
 
 @commands.command("list")
 @click.argument("what", required=False, metavar="[methods|cities|parts|plugins]")
-@plugins
+@options.plugins
 def catalogue(**arguments: Any) -> None:
     """List what is installed.
 
@@ -211,7 +177,8 @@ def catalogue(**arguments: Any) -> None:
 
 @commands.command()
 @click.argument("name")
-@plugins
+@options.picture
+@options.plugins
 def show(**arguments: Any) -> None:
     """Describe a method, a city or a part.
 
@@ -220,3 +187,116 @@ def show(**arguments: Any) -> None:
       urbanbench show prism
     """
     emit(urbanbench.show(**arguments))
+
+
+@commands.command()
+@options.method
+@options.city
+@options.table
+@options.seed
+@options.settings
+@options.short
+@options.device
+@options.threads
+@options.plugins
+@options.out
+def embed(**arguments: Any) -> None:
+    """Export a method's embedding of a city, with its region ids.
+
+    \b
+    Example:
+      urbanbench embed --method multikernel --city chi -o chi.parquet
+    """
+    regions, size = urbanbench.embed(**arguments).shape
+    emit(f"Wrote {size} numbers for each of {regions:,} regions to {arguments['output']}\n")
+
+
+@commands.command()
+@options.method
+@options.city
+@click.option("--task", required=True, metavar="NAME", help="The task to fill in.")
+@options.table
+@options.picture
+@options.seed
+@options.settings
+@options.short
+@options.device
+@options.threads
+@options.plugins
+@options.out
+def predict(**arguments: Any) -> None:
+    """Fill in a task's unlabelled regions, and say how far to trust the result.
+
+    \b
+    Example:
+      urbanbench predict --method multikernel --city chi --task checkin -o checkin.csv --map checkin.png
+    """
+    frame = urbanbench.predict(**arguments)
+    scores = ", ".join(f"{name} {value:.4g}" for name, value in frame.attrs.items())
+    emit(f"Filled in {frame['label'].isna().sum():,} of {len(frame):,} regions: {arguments['output']}\n")
+    emit(f"Out of fold: {scores}\n")
+
+
+@commands.group("city")
+def city_commands() -> None:
+    """Make a city of your own.
+
+    \b
+    Example:
+      urbanbench city build my-city.toml -o my-city
+    """
+
+
+@city_commands.command()
+@click.argument("spec", metavar="CITY.toml")
+@click.option("-o", "--output", required=True, metavar="FOLDER", help="The city's folder.")
+def build(**arguments: Any) -> None:
+    """Build a city from the raw files that a TOML file names.
+
+    \b
+    Example:
+      urbanbench city build my-city.toml -o my-city
+    """
+    emit(str(urbanbench.build_city(**arguments)))
+
+
+@commands.group()
+def plugin() -> None:
+    """Start a plugin, or check one.
+
+    \b
+    Example:
+      urbanbench plugin new my-method
+    """
+
+
+@plugin.command()
+@click.argument("name")
+def new(name: str) -> None:
+    """Write an installable package with a working method and a test.
+
+    \b
+    Example:
+      urbanbench plugin new my-method
+    """
+    folder = urbanbench.new_plugin(name)
+    emit(
+        f"Wrote {folder}. Edit its method, and then:\n  urbanbench plugin check {folder}\n  pip install -e ./{folder}\n"
+    )
+
+
+@plugin.command()
+@click.argument("target")
+@click.option("--backbone", metavar="RECIPE", help="Also try the plugin's parts, in this recipe.")
+@options.plugins
+def check(**arguments: Any) -> None:
+    """Run the conformance suite on a plugin's file or folder, or on an installed method.
+
+    \b
+    Example:
+      urbanbench plugin check my_method.py
+    """
+    report = urbanbench.check(**arguments)
+    emit(str(report))
+    if report.failures:
+        sys.exit(FAILED_RUNS)

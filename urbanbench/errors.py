@@ -8,6 +8,10 @@ class UserError(Exception):
     """Something that the user can mend. The message names the cause and the fix."""
 
 
+class RunFailed(UserError):
+    """The one run that a command needed has failed."""
+
+
 def unknown(kind: str, name: str, known: Iterable[str], note: str = "") -> UserError:
     """The error for a name that does not exist, with the nearest one that does."""
     choices = sorted(known)

@@ -1,15 +1,19 @@
 """Writing that survives a kill or a full disk, and the hashes that name what is written."""
 
+import csv
 import hashlib
+import io
 import json
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from urbanbench.errors import UserError
+
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def cache_folder() -> Path:
@@ -46,3 +50,18 @@ def cannot_write(path: Path, error: OSError) -> UserError:
 def digest(*values: object) -> str:
     """A short hash of JSON values, the same on every machine."""
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def to_csv(rows: Iterable[Mapping[str, object]]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    for index, row in enumerate(rows):
+        if index == 0:
+            writer.writerow(row)
+        writer.writerow(map(_inert, row.values()))
+    return text.getvalue()
+
+
+def _inert(value: object) -> object:
+    """A spreadsheet would run text that starts like a formula."""
+    return f"'{value}" if isinstance(value, str) and value.startswith(FORMULA_STARTS) else value

@@ -1,7 +1,9 @@
 """`urbanbench list` and `urbanbench show`."""
 
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import astuple
+from pathlib import Path
 
 import numpy as np
 
@@ -14,6 +16,7 @@ from urbanbench.plugin.registry import Registry
 from urbanbench.plugin.resolve import METHOD, MethodChoice, Slot
 from urbanbench.plugin.settings import Range
 from urbanbench.plugin.specs import Cited, Quote
+from urbanbench.report.maps import Panel, check_map, draw
 from urbanbench.report.markdown import escape, table
 
 Plugins = AnyPath | Iterable[AnyPath] | None
@@ -51,22 +54,25 @@ def catalogue(what: str | None = None, *, plugins: Plugins = None) -> dict[str, 
     }
 
 
-def load_city(name: str, *, plugins: Plugins = None) -> LabelledCity:
+def load_city(name: AnyPath, *, plugins: Plugins = None) -> LabelledCity:
     """A city with its tasks and labels, downloaded on first use."""
     return CityChoice(Registry(paths(plugins)), name).load()
 
 
-def show(name: str, *, plugins: Plugins = None) -> str:
-    """A method's recipe and settings, a city's data card or a part's settings, as Markdown."""
-    registry = Registry(paths(plugins))
-    entry = registry.find(name.replace(":", "+").partition("+")[0], *KINDS, called="name")
-    blocks = [
-        f"# {escape(name.lower())} ({'city' if entry.kind == 'dataset' else entry.kind})",
-        entry.spec.summary,
-    ]
-    if entry.kind == "dataset":
-        blocks += _city(CityChoice(registry, name))
-    elif isinstance(entry.spec, Cited):
+def show(name: AnyPath, *, map: AnyPath | None = None, plugins: Plugins = None) -> str:
+    """A method's recipe and settings, a city's data card or a part's settings, as Markdown.
+
+    For a city, `map` is a .png, .pdf or .svg file in which to draw its views and tasks.
+    """
+    registry, name = Registry(paths(plugins)), os.fspath(name)
+    word = name.lower().replace(":", "+").partition("+")[0]
+    if word in registry.names_in_use("dataset") or (word not in registry.names_in_use(*KINDS) and Path(name).exists()):
+        return _document(_city(CityChoice(registry, name), Path(map).expanduser() if map else None))
+    entry = registry.find(word, *KINDS, called="name")
+    if map:
+        raise UserError(f"Only a city has a map, and '{name}' is a {entry.kind}.")
+    blocks = [f"# {escape(name.lower())} ({entry.kind})", entry.spec.summary]
+    if isinstance(entry.spec, Cited):
         advice = (
             f"Score its embedding, if you have one, with `urbanbench evaluate FILE --city CITY --name {entry.name}`."
         )
@@ -75,22 +81,36 @@ def show(name: str, *, plugins: Plugins = None) -> str:
         blocks += [*_method(MethodChoice(registry, name, {})), *([] if "+" in name else _quoted(entry.spec.published))]
     else:
         blocks.append(_settings({METHOD: Slot(entry, entry.spec.settings())}))
+    return _document(blocks)
+
+
+def _document(blocks: Iterable[str]) -> str:
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def _city(choice: CityChoice) -> Iterator[str]:
-    yield choice.entry.spec.card.strip()
+def _city(choice: CityChoice, map_file: Path | None) -> Iterator[str]:
+    card = [choice.spec.summary, choice.spec.card.strip()]
     try:
         data = choice.load()
     except UserError as error:
-        yield f"The data is not at hand. {error}"
+        if map_file or not choice.spec.card:
+            raise
+        yield from [*card, f"The data is not at hand. {error}"]
         return
     city = data.city
+    if map_file:
+        check_map(map_file, city.name, has_polygons=city.geometry is not None)
+        assert city.geometry is not None
+        panels = [Panel(f"view {view}: total", values.sum(axis=1)) for view, values in city.views.items()]
+        panels += [Panel(f"task {task}", labels) for task, labels in data.labels.items()]
+        draw(map_file, city.name, city.geometry.polygons(), panels or [Panel("area (m²)", city.geometry.areas)])
+    yield from [f"# {escape(city.name)} (city)", *card]
     yield f"{len(city)} regions, {'with' if city.geometry else 'without'} polygons."
     views = [[escape(view), values.shape[1], f"{values.sum():,.0f}"] for view, values in city.views.items()]
     yield table(["view", "columns", "total"], views, 1)
     tasks = [
-        [escape(task), np.isfinite(labels).sum(), f"{np.nansum(labels):,.0f}"] for task, labels in data.labels.items()
+        [escape(task.name), np.isfinite(labels).sum(), "-" if task.clusters else f"{np.nansum(labels):,.0f}"]
+        for task, labels in zip(data.tasks, data.labels.values(), strict=True)
     ]
     yield table(["task", "labelled regions", "total"], tasks, 1)
 

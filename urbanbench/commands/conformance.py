@@ -1,8 +1,11 @@
 """The checks that every method must pass, built in or not. They need no network and take seconds."""
 
+import os
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -13,10 +16,12 @@ from urbanbench.errors import UserError
 from urbanbench.evaluation.protocols import PROTOCOLS
 from urbanbench.evaluation.scoring import Evaluation
 from urbanbench.execution.jobs import Failure, attempt, pack
+from urbanbench.plugin.hooks import PROJECT
 from urbanbench.plugin.registry import Registry
-from urbanbench.plugin.resolve import ADAPTER, METHOD, MethodChoice, Setup
-from urbanbench.plugin.specs import Context
+from urbanbench.plugin.resolve import ADAPTER, METHOD, SWAPPABLE, MethodChoice, Setup
+from urbanbench.plugin.specs import Cited, Context, Supervised
 from urbanbench.report.markdown import escape, table
+from urbanbench.tables.text import read_toml
 from urbanbench.training.loop import train
 from urbanbench.training.trained import Trained
 
@@ -48,9 +53,50 @@ class Conformance:
         return table(["method", "check", "outcome", "detail"], rows, 4) + "\n"
 
 
-def check(target: str, *, plugins: AnyPath | Iterable[AnyPath] | None = None) -> Conformance:
-    """Run the conformance suite on an installed method, such as `prism+pcgrad`."""
-    return Conformance(list(_checks(MethodChoice(Registry(paths(plugins)), target, {}))))
+def check(
+    target: AnyPath, *, backbone: str | None = None, plugins: AnyPath | Iterable[AnyPath] | None = None
+) -> Conformance:
+    """Run the conformance suite on a method such as `prism+pcgrad`, or on all that a plugin supplies.
+
+    A plugin is a Python file, or the folder of a package, which need not be installed. With `backbone`, the name of
+    a recipe, its encoders, fusions, balancers and adapters are also tried, each as a part of that recipe.
+    """
+    path = Path(target).expanduser()
+    if path.suffix != ".py" and not (path / "pyproject.toml").is_file():
+        return Conformance(list(_checks(MethodChoice(Registry(paths(plugins)), os.fspath(target), {}))))
+    files = [path] if path.suffix == ".py" else _entry_point_files(path)
+    registry = Registry([*files, *paths(plugins)], files_win=True)
+    own = [entry for entry in registry.entries(METHOD, *SWAPPABLE) if Path(entry.plugin) in map(Path.resolve, files)]
+    usable = [entry for entry in own if not isinstance(entry.spec, Cited | Supervised)]
+    names = [
+        entry.name if entry.kind == METHOD else f"{backbone}+{entry.name}"
+        for entry in usable
+        if backbone or entry.kind == METHOD
+    ]
+    if not names:
+        raise UserError(f"{path} supplies no method. To check its parts, name a recipe to try them in with --backbone.")
+    return Conformance([each for name in names for each in _checks(MethodChoice(registry, name, {}))])
+
+
+def _entry_point_files(package: Path) -> list[Path]:
+    points = read_toml(package / "pyproject.toml").get("project", {}).get("entry-points", {}).get(PROJECT, {})
+    if not points:
+        raise UserError(f"{package / 'pyproject.toml'} has no [project.entry-points.{PROJECT}] table.")
+    files = []
+    for module in points.values():
+        stem = module.partition(":")[0].replace(".", "/")
+        found = [
+            (root, file)
+            for root in (package, package / "src")
+            for file in (root / f"{stem}.py", root / stem / "__init__.py")
+            if file.is_file()
+        ]
+        if not found:
+            raise UserError(f"The entry point '{module}' names no module in {package}.")
+        # So that the module can import the rest of its package.
+        sys.path.insert(0, str(found[0][0].resolve()))
+        files.append(found[0][1])
+    return files
 
 
 def sample_city(regions: int = REGIONS) -> LabelledCity:

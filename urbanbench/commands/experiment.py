@@ -1,14 +1,15 @@
 """What to run: the arguments of `run`, laid over those of a config file."""
 
-import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
 
-from urbanbench.commands.options import names, paths
-from urbanbench.errors import UserError, describe, unknown
+from urbanbench.commands.options import names, paths, places
+from urbanbench.data.folder import HEADER
+from urbanbench.errors import UserError, unknown
+from urbanbench.tables.text import read_toml
 
 
 def _listed(value: object) -> object:
@@ -23,7 +24,7 @@ OPTION_NAMES = {"protocol": "protocols", "plugin": "plugins", "set": "settings"}
 
 class Experiment(BaseModel):
     methods: NameList = []
-    cities: NameList = []
+    cities: Annotated[list[str | Path], BeforeValidator(_listed), AfterValidator(places)] = []
     tasks: NameList = []
     protocols: NameList = ["standard"]
     seeds: int | None = Field(None, ge=1)
@@ -48,19 +49,21 @@ def experiment(config: Path | None = None, **arguments: Any) -> Experiment:
     # An argument's setting moves to the end, so that it is applied after all of the file's.
     changes = dict(_flattened(given.get("settings", {})))
     settings = {key: value for key, value in _flattened(stored.settings) if key not in changes} | changes
-    return _validated(stored.model_dump() | given | {"settings": settings}, "")
+    return _validated(dict(stored) | given | {"settings": settings}, "")
 
 
 def _read(config: Path) -> Experiment:
-    try:
-        written = tomllib.loads(config.read_text("utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise UserError(f"Cannot read {config} as TOML in UTF-8: {describe(error)}") from error
+    written = read_toml(config)
     values = {OPTION_NAMES.get(key.lower(), key.lower()): value for key, value in written.items()}
     for key in sorted(values.keys() - Experiment.model_fields.keys()):
         raise unknown(f"key in {config}:", key, Experiment.model_fields, "A method's settings go under [settings].")
     stored = _validated(values, f" in {config}")
     stored.plugins = [config.parent / path for path in stored.plugins]
+    # A bare word may be a registered city, so a folder beside the file counts only with a city in it.
+    folders = {city: config.parent / Path(city).expanduser() for city in stored.cities}
+    stored.cities = [
+        folder if any(folder.glob("*.npy")) or (folder / HEADER).exists() else city for city, folder in folders.items()
+    ]
     if "out" in values:
         stored.out = config.parent / stored.out.expanduser()
     return stored

@@ -15,6 +15,15 @@ def names(given: Names | None) -> list[str]:
     return list(dict.fromkeys(filter(None, words)))
 
 
+def places(given: Iterable[str | Path]) -> list[str | Path]:
+    """Names and folders. A folder keeps its letter case, and any comma in it."""
+    found: list[str | Path] = []
+    for each in given:
+        whole = isinstance(each, Path) or Path(each).expanduser().is_dir()
+        found += [each] if whole else filter(None, map(str.strip, str(each).split(",")))
+    return list(dict.fromkeys(found))
+
+
 def paths(given: AnyPath | Iterable[AnyPath] | None) -> list[Path]:
     several = [given] if isinstance(given, str | os.PathLike) else given or []
     return [Path(path).expanduser() for path in several]

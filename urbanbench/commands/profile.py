@@ -28,7 +28,7 @@ BUSY_CORES = 0.5
 
 def profile(
     methods: Names,
-    cities: Names,
+    cities: AnyPath | Iterable[AnyPath],
     *,
     steps: int = 20,
     settings: Mapping[str, Any] | None = None,

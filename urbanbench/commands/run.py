@@ -19,7 +19,7 @@ from urbanbench.report.board import Leaderboard
 
 def run(
     methods: Names | None = None,
-    cities: Names | None = None,
+    cities: AnyPath | Iterable[AnyPath] | None = None,
     *,
     tasks: Names | None = None,
     seeds: int | None = None,
@@ -41,7 +41,7 @@ def run(
 
     Args:
         methods: Such as `["prism", "hafusion+router+lasso"]`, or one text with commas.
-        cities: Such as `"nyc,chi"`.
+        cities: Names such as `"nyc,chi"`, or the folders of cities of your own.
         tasks: By default, all that each city has.
         seeds: How many seeds, counted from 0. By default 3, or 1 when quick.
         protocols: Any of `standard` (the default), `spatial` and `paper`.

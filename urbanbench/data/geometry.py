@@ -1,5 +1,6 @@
 """Regions' shapes, reduced to arrays so that training needs no geospatial library."""
 
+import json
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,8 +26,7 @@ class Geometry:
 
     @classmethod
     def from_polygons(cls, polygons: Any) -> "Geometry":
-        """Measure a `geopandas.GeoSeries` that has a CRS."""
-        polygons = polygons.reset_index(drop=True)
+        """Measure a `geopandas.GeoSeries` that has a CRS, and is indexed by region id."""
         metric = polygons.to_crs(polygons.estimate_utm_crs())
         pairs = polygons.sindex.query(polygons, predicate="intersects", sort=True).T
         return cls(
@@ -40,6 +40,12 @@ class Geometry:
     @property
     def arrays(self) -> dict[str, NDArray[Any]]:
         return {"centroids": self.centroids, "areas": self.areas, "neighbours": self.neighbours}
+
+    def polygons(self) -> Any:
+        """A `geopandas.GeoSeries` in longitude and latitude, in row order."""
+        import geopandas
+
+        return geopandas.GeoDataFrame.from_features(json.loads(self.geojson), crs=4326).geometry
 
     def distances(self, order: int = 2) -> NDArray[np.float64]:
         """Metres between all centroids: straight for order 2, Manhattan for order 1."""

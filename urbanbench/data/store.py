@@ -2,13 +2,14 @@
 
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from urbanbench.data.archive import prefixed, read_archive, under, write_archive
-from urbanbench.data.city import City, LabelledCity, PaperFolds, Task
+from urbanbench.data.city import Array, City, LabelledCity, PaperFolds, Task
 from urbanbench.data.geometry import Geometry
 
 
-def write_city(path: Path, data: LabelledCity) -> None:
+def taken_apart(data: LabelledCity) -> tuple[dict[str, Any], dict[str, Array]]:
     city = data.city
     header = {
         "name": city.name,
@@ -23,11 +24,10 @@ def write_city(path: Path, data: LabelledCity) -> None:
         **prefixed("geometry", city.geometry.arrays if city.geometry else {}),
         **prefixed("labels", data.labels),
     }
-    write_archive(path, header, arrays)
+    return header, arrays
 
 
-def read_city(path: Path) -> LabelledCity:
-    header, arrays = read_archive(path)
+def assembled(header: dict[str, Any], arrays: dict[str, Array]) -> LabelledCity:
     shapes = under("geometry", arrays)
     geometry = Geometry(geojson=header["geojson"], **shapes) if shapes else None
     return LabelledCity(
@@ -36,3 +36,11 @@ def read_city(path: Path) -> LabelledCity:
         under("labels", arrays),
         PaperFolds(**header["paper_folds"]),
     )
+
+
+def write_city(path: Path, data: LabelledCity) -> None:
+    write_archive(path, *taken_apart(data))
+
+
+def read_city(path: Path) -> LabelledCity:
+    return assembled(*read_archive(path))

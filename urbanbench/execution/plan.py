@@ -1,6 +1,6 @@
 """A request as units of work, each under a key that holds everything that can change its result."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
@@ -32,7 +32,7 @@ class Subject:
     """A city, and the tasks and protocols asked of it."""
 
     data: LabelledCity
-    synthetic: bool
+    place: CityChoice
     tasks: Sequence[Task]
     protocols: Sequence[Protocol]
 
@@ -40,12 +40,12 @@ class Subject:
 def subjects(cities: Sequence[CityChoice], tasks: Sequence[str], protocols: Sequence[Protocol]) -> list[Subject]:
     """Load the cities and check them. A task is run in those cities that have it."""
     wanted = {name.lower() for name in tasks}
-    loaded = [(city.load(), city.entry.spec.synthetic) for city in cities]
+    loaded = [(city.load(), city) for city in cities]
     known = {task.name.lower() for data, _ in loaded for task in data.tasks}
     for name in sorted(wanted - known):
         raise unknown("task", name, known)
     found = []
-    for data, synthetic in loaded:
+    for data, place in loaded:
         chosen = [task for task in data.tasks if not wanted or task.name.lower() in wanted]
         if not chosen:
             offered = ", ".join(task.name for task in data.tasks) or "none"
@@ -53,7 +53,7 @@ def subjects(cities: Sequence[CityChoice], tasks: Sequence[str], protocols: Sequ
         for task in chosen:
             for protocol in protocols:
                 protocol.check(data, task)
-        found.append(Subject(data, synthetic, chosen, protocols))
+        found.append(Subject(data, place, chosen, protocols))
     return found
 
 
@@ -85,6 +85,7 @@ class Training:
     key: str
     workload: Workload
     context: Context
+    threads: int
 
     @property
     def label(self) -> str:
@@ -128,34 +129,29 @@ class Planner:
     installed_modules: set[str] = field(default_factory=set)
     _resources: dict[object, Array | None] = field(default_factory=dict)
 
+    def trainings(
+        self, choice: MethodChoice, subject: Subject, seeds: Iterable[int], quick: bool
+    ) -> Iterator[Training]:
+        city = subject.data.city
+        setup = choice.setup(subject.place.preset, quick=quick)
+        setup.check_needs(city)
+        method, workload = setup.method, Workload(choice.name, setup.without_adapter(), city)
+        inputs = [workload.setup.values(), asdict(self._training_code(setup)), city.name, city.fingerprint]
+        for seed in seeds:
+            key = digest(method.name, method.version, inputs, seed, self._arithmetic)
+            yield Training(key, workload, Context(seed, self.hardware.device), self.hardware.threads)
+
     def method_units(
         self, choice: MethodChoice, subject: Subject, seeds: int, quick: bool, probe: Slot
     ) -> Iterator[Unit]:
-        city = subject.data.city
-        setup = choice.setup(city.name, quick=quick)
-        setup.check_needs(city)
-        method = setup.method
-        workload = Workload(choice.name, setup.without_adapter(), city)
-        settings = workload.setup.values()
-        code = self._code(loop.__name__, list(workload.setup.slots.values()))
-        variant = choice.variant()
+        setup = choice.setup(subject.place.preset, quick=quick)
+        method, settings, variant = setup.method, setup.without_adapter().values(), choice.variant()
         own = setup.slots[ADAPTER]
         adapters = [own] if own.entry.name == COMMON_PROBE or method.embed is None else [probe, own]
-        for seed in range(seeds):
-            key = digest(
-                method.name,
-                method.version,
-                settings,
-                asdict(code),
-                city.name,
-                city.fingerprint,
-                seed,
-                self._arithmetic,
-            )
-            training = Training(key, workload, Context(seed, self.hardware.device))
+        for training in self.trainings(choice, subject, range(seeds), quick):
             for adapter in adapters:
                 fields = {
-                    "training_key": key,
+                    "training_key": training.key,
                     "method": choice.name,
                     "method_version": method.version,
                     # The probe's row is untouched by a change to the method's own adapter.
@@ -164,9 +160,9 @@ class Planner:
                     "imported": False,
                     "own_adapter": method.adapter,
                     "settings": settings,
-                    "developed_here": city.name in method.developed_on,
-                    "seed": seed,
-                    "libraries": code.libraries,
+                    "developed_here": subject.place.preset in method.developed_on,
+                    "seed": training.context.seed,
+                    "libraries": self._training_code(setup).libraries,
                 }
                 yield from self._units(training, subject, adapter, fields)
 
@@ -197,7 +193,7 @@ class Planner:
         for task in subject.tasks:
             if task.clusters and adapter.entry.name != COMMON_PROBE:
                 continue  # Clustering scores the embedding, which needs doing once.
-            resource = self._resource(adapter, task)
+            resource = self.resource(adapter, task)
             inputs = [code.source, related, task.description, None if resource is None else array_digest(resource)]
             data_hash = subject.data.fingerprint(task)
             for protocol in subject.protocols:
@@ -206,7 +202,7 @@ class Planner:
                     "settings": given["settings"] | Setup({ADAPTER: adapter}).values(),
                     "libraries": given["libraries"] | code.libraries,
                     "city": subject.data.city.name,
-                    "synthetic": subject.synthetic,
+                    "synthetic": subject.place.spec.synthetic,
                     "task": task.name,
                     "core": task.core,
                     "data_hash": data_hash,
@@ -228,12 +224,15 @@ class Planner:
     def _arithmetic(self) -> dict[str, object]:
         return {"device": self.hardware.device.partition(":")[0], "threads": self.hardware.threads}
 
+    def _training_code(self, setup: Setup) -> Code:
+        return self._code(loop.__name__, list(setup.without_adapter().slots.values()))
+
     def _code(self, harness: str, slots: Sequence[Slot]) -> Code:
         modules = [harness, *(slot.entry.module for slot in slots)]
         self.installed_modules.update(module for module in modules if not module.startswith(FILE_MODULE))
         return self.sources.code(modules)
 
-    def _resource(self, adapter: Slot, task: Task) -> Array | None:
+    def resource(self, adapter: Slot, task: Task) -> Array | None:
         key = (adapter.entry.name, adapter.settings.model_dump_json(), task)
         if key not in self._resources:
             prepare = adapter.entry.spec.prepare

@@ -10,6 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
 
+from urbanbench.errors import RunFailed
 from urbanbench.evaluation.scoring import Evaluation, score_together
 from urbanbench.execution.jobs import Failure, Report, pack
 from urbanbench.execution.plan import Training, Unit
@@ -42,27 +43,35 @@ def execute(
         if record.key not in standing:
             # An edit was undone: the leaderboard must go back to this record too.
             record.renewed().write(results)
-    if runner.has_work:
-        with closing(start_workers()) as workers, Progress(runner.total_cost, progress) as display:
-            runner.run(workers, display)
+    runner.finish(start_workers, progress)
     return records + runner.records
 
 
+def obtain(training: Training, results: Path, start_workers: Callable[[], Workers], *, progress: bool) -> Trained:
+    """One training, found in `results` or else run and saved there."""
+    runner = _Runner([], results, [training])
+    runner.finish(start_workers, progress)
+    if runner.failure:
+        raise RunFailed(runner.failure)
+    return Trained.read(runner.path(training))
+
+
 class _Runner:
-    def __init__(self, units: Sequence[Unit], results: Path) -> None:
+    def __init__(self, units: Sequence[Unit], results: Path, wanted: Sequence[Training] = ()) -> None:
+        self.failure: str | None = None
         self._results = results
         self.records: list[Record] = []
         self._waiting: dict[str, list[Unit]] = defaultdict(list)
         self._ready = deque(unit for unit in units if isinstance(unit.source, Trained))
-        trainings: dict[str, Training] = {}
+        trainings = {training.key: training for training in wanted}
         for unit in units:
             if isinstance(unit.source, Training):
                 trainings[unit.source.key] = unit.source
                 self._waiting[unit.source.key].append(unit)
         for training in list(trainings.values()):
-            if self._path(training).exists():
-                Trained.read(self._path(training))  # A corrupt file is reported now, not an hour in.
-                self._ready += self._waiting.pop(trainings.pop(training.key).key)
+            if self.path(training).exists():
+                Trained.read(self.path(training))  # A corrupt file is reported now, not an hour in.
+                self._ready += self._waiting.pop(trainings.pop(training.key).key, [])
         # The longest first, so that no core is left with a long job at the end.
         self._trainings = deque(sorted(trainings.values(), key=_cost, reverse=True))
         self.total_cost = _cost(tuple(units)) + sum(map(_cost, self._trainings))
@@ -73,7 +82,12 @@ class _Runner:
     def has_work(self) -> bool:
         return bool(self._ready or self._trainings)
 
-    def run(self, workers: Workers, display: Progress) -> None:
+    def finish(self, start_workers: Callable[[], Workers], progress: bool) -> None:
+        if self.has_work:
+            with closing(start_workers()) as workers, Progress(self.total_cost, progress) as display:
+                self._run(workers, display)
+
+    def _run(self, workers: Workers, display: Progress) -> None:
         running: dict[Future[Any], Job] = {}
         while running or self.has_work:
             while len(running) < workers.capacity and (job := self._next(display)):
@@ -94,10 +108,10 @@ class _Runner:
         """Scoring comes first: it is short, and turns a finished training into records."""
         while self._trainings and not self._ready:
             training = self._trainings.popleft()
-            if not self._path(training).exists():
+            if not self.path(training).exists():
                 return training
             # Another command on this folder has trained it meanwhile.
-            self._ready += self._waiting.pop(training.key)
+            self._ready += self._waiting.pop(training.key, [])
             display.advance(_cost(training))
         if not self._ready:
             return None
@@ -109,22 +123,23 @@ class _Runner:
 
     def _pack(self, job: Job) -> bytes:
         if isinstance(job, Training):
-            threads = self._waiting[job.key][0].fields["threads"]
-            return pack(partial(train, job.workload.setup, job.workload.city, job.context), threads)
+            return pack(partial(train, job.workload.setup, job.workload.city, job.context), job.threads)
         unit = job[0]
-        trained = unit.source if isinstance(unit.source, Trained) else Trained.read(self._path(unit.source))
+        trained = unit.source if isinstance(unit.source, Trained) else Trained.read(self.path(unit.source))
         if not unit.evaluation.protocol.selects_on_test_labels:
             trained = replace(trained, snapshots=None)
         return pack(partial(_score, [each.evaluation for each in job], trained), unit.fields["threads"])
 
     def _save_training(self, training: Training, outcome: Trained | Failure, display: Progress) -> None:
-        units = self._waiting.pop(training.key)
+        units = self._waiting.pop(training.key, [])
         if isinstance(outcome, Failure):
-            display.say(f"Failed: {training.label}: {outcome.message}")
+            self.failure = f"{training.label}: {outcome.message}"
+            if units:
+                display.say(f"Failed: {self.failure}")
             for unit in units:
                 self._save(unit.record(error=outcome.message))
         else:
-            outcome.write(self._path(training))
+            outcome.write(self.path(training))
             display.say(f"Trained {training.label} in {outcome.seconds:.1f} s")
             self._ready += units
 
@@ -140,7 +155,7 @@ class _Runner:
         record.write(self._results)
         self.records.append(record)
 
-    def _path(self, training: Training) -> Path:
+    def path(self, training: Training) -> Path:
         return self._results / "trainings" / f"{training.key}.npz"
 
 

@@ -1,15 +1,16 @@
 """Where a command's work is done: this machine, or a cluster."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Self
 
 from urbanbench.execution.hardware import default_jobs, find_hardware
-from urbanbench.execution.plan import Planner, Unit
-from urbanbench.execution.runner import execute
+from urbanbench.execution.plan import Planner, Training, Unit
+from urbanbench.execution.runner import execute, obtain
 from urbanbench.execution.workers import LocalWorkers, ThisProcess, Workers
 from urbanbench.records import Record
+from urbanbench.training.trained import Trained
 
 
 class Site:
@@ -33,13 +34,16 @@ class Site:
         return Planner((self._cluster.hardware if self._cluster else find_hardware)(self._device, self._threads))
 
     def execute(self, units: Sequence[Unit], results: Path, *, progress: bool) -> list[Record]:
-        def start_workers() -> Workers:
-            if self._cluster:
-                self._cluster.require(self.planner.installed_modules)
-                return self._cluster
-            if self._jobs == 0:
-                return ThisProcess()
-            regions = max(len(unit.evaluation.data.city) for unit in units)
-            return LocalWorkers(self._jobs or default_jobs(self.planner.hardware, regions), self._threads)
+        regions = max((len(unit.evaluation.data.city) for unit in units), default=0)
+        return execute(units, results, partial(self._workers, regions), progress=progress)
 
-        return execute(units, results, start_workers, progress=progress)
+    def train(self, training: Training, results: Path, *, progress: bool) -> Trained:
+        return obtain(training, results, partial(self._workers, len(training.workload.city)), progress=progress)
+
+    def _workers(self, regions: int) -> Workers:
+        if self._cluster:
+            self._cluster.require(self.planner.installed_modules)
+            return self._cluster
+        if self._jobs == 0:
+            return ThisProcess()
+        return LocalWorkers(self._jobs or default_jobs(self.planner.hardware, regions), self._threads)

@@ -48,7 +48,8 @@ class Registry:
     A broken installed plugin is reported and passed over. A broken file is an error: it was asked for.
     """
 
-    def __init__(self, files: Iterable[str | Path] = ()) -> None:
+    def __init__(self, files: Iterable[str | Path] = (), *, files_win: bool = False) -> None:
+        """With `files_win`, a file takes the place of an installed copy of itself."""
         self._manager = pluggy.PluginManager(hooks.PROJECT)
         self._manager.add_hookspecs(hooks)
         self._claims: dict[str, list[Entry[Spec]]] = {}
@@ -67,6 +68,8 @@ class Registry:
                 raise UserError(f"Plugin file {path} failed to load: {describe(error)}") from error
         for claims in self._claims.values():
             claims[:] = [entry for entry in claims if not isinstance(entry.spec, Cited)] or claims[:1]
+            if files_win:
+                claims[:] = [entry for entry in claims if entry.module.startswith(FILE_MODULE)] or claims
             if len(claims) > 1:
                 log.warning("%s", _conflict(claims))
 
@@ -99,6 +102,9 @@ class Registry:
     def entries(self, *kinds: str) -> list[Entry[Spec]]:
         found = (entry for claims in self._claims.values() for entry in claims if entry.kind in kinds)
         return sorted(found, key=lambda entry: (kinds.index(entry.kind), entry.name))
+
+    def names_in_use(self, *kinds: str) -> set[str]:
+        return {entry.name for entry in self.entries(*kinds) if not isinstance(entry.spec, Cited)}
 
     def find(self, name: str, *kinds: str, called: str | None = None) -> Entry:  # type: ignore[type-arg]
         """The entry of this name among these kinds. `called` is what an error calls it."""

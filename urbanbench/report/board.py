@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from urbanbench.files import to_csv
 from urbanbench.records import Record, current
 from urbanbench.report import markdown
-from urbanbench.report.spreadsheet import flat_rows, to_csv
+from urbanbench.report.spreadsheet import flat_rows
 from urbanbench.report.table import sections
 
 if TYPE_CHECKING:

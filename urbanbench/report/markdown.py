@@ -17,7 +17,8 @@ OPTIMISTIC = (
 
 def escape(text: str) -> str:
     """Users' text stays text: no markup, and no way out of a table's cell."""
-    escaped = re.sub(r"([\\`*_\[\]|~$])", r"\\\1", " ".join(text.split()))
+    # An underscore between two letters or digits is no markup.
+    escaped = re.sub(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))
     return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 

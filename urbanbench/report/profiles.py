@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from urbanbench.files import to_csv
 from urbanbench.records import Profile
 from urbanbench.report.markdown import escape, table
-from urbanbench.report.spreadsheet import to_csv
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -1,12 +1,8 @@
-"""A leaderboard as flat rows, and as CSV."""
+"""A leaderboard as flat rows."""
 
-import csv
-import io
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from urbanbench.report.table import Section
-
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def flat_rows(sections: Sequence[Section]) -> Iterator[dict[str, object]]:
@@ -36,18 +32,3 @@ def flat_rows(sections: Sequence[Section]) -> Iterator[dict[str, object]]:
                     "settings_hash": record.settings_hash,
                     "data_hash": cell.data_hash,
                 }
-
-
-def to_csv(rows: Iterable[Mapping[str, object]]) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    for index, row in enumerate(rows):
-        if index == 0:
-            writer.writerow(row)
-        writer.writerow(map(_inert, row.values()))
-    return text.getvalue()
-
-
-def _inert(value: object) -> object:
-    """A spreadsheet would run text that starts like a formula."""
-    return f"'{value}" if isinstance(value, str) and value.startswith(FORMULA_STARTS) else value

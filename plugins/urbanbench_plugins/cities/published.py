@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 
 from urbanbench import Array, City, Dataset, Geometry, LabelledCity, PaperFolds, PinnedFile, Task, hookimpl
+from urbanbench.data.folder import NPY_TASKS, NPY_VIEWS
 from urbanbench_plugins.cities.tasks import CHECKIN, CRIME, DISTRICTS, POPULATION, SERVICE
 
 DATA = files("urbanbench_plugins.cities") / "data"
-VIEW_FILES = {"poi": "poi_dist", "landuse": "landUse_dist", "flow": "mob-adj", "mobility": "mob_dist"}
-LABEL_FILES = {CHECKIN: "check_counts", CRIME: "crime_counts", SERVICE: "serviceCall_counts"}
 
 
 def shipped(name: str) -> list[dict[str, str]]:
@@ -46,8 +45,10 @@ def assemble(
     extras: Mapping[str, Array] | None = None,
 ) -> LabelledCity:
     """`shapes` is in the arrays' row order, and indexed by region id."""
-    views = {view: np.load(fetch(f"{folder}/{file}.npy")) for view, file in VIEW_FILES.items()}
-    labels = {task: np.load(fetch(f"{folder}/{file}.npy")).astype(float) for task, file in LABEL_FILES.items()}
+    views = {view: np.load(fetch(f"{folder}/{file}.npy")) for view, file in NPY_VIEWS.items()}
+    labels = {
+        task: np.load(fetch(f"{folder}/{NPY_TASKS[task.name]}.npy")).astype(float) for task in (CHECKIN, CRIME, SERVICE)
+    }
     labels[CHECKIN][list(unlabelled_checkins)] = np.nan
     labels |= more_labels or {}
     city = City(name, list(shapes.index), views, Geometry.from_polygons(shapes.geometry), extras or {})
