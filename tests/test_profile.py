@@ -35,6 +35,14 @@ def test_flops_equal_a_hand_count(registry, demo, engine):
     assert 2 * 2 <= series <= 2 * 25
 
 
+def test_a_backward_pass_for_each_loss_is_counted(registry, demo):
+    plain, projected = (
+        step_flops(Trainer(setup_of(registry, name, small(name)), demo.city))
+        for name in ("hafusion", "hafusion+pcgrad")
+    )
+    assert 2 < projected / plain < 7 / 3 + 0.1
+
+
 def test_a_plugins_fused_attention_is_counted():
     class Attending:
         def gradients(self):

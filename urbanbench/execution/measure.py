@@ -10,7 +10,8 @@ from typing import Any
 import psutil
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.utils.flop_counter import FlopCounterMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.flop_counter import flop_registry
 
 from urbanbench.evaluation.scoring import Evaluation, score_together
 from urbanbench.execution.jobs import Report
@@ -24,12 +25,24 @@ WARM_UP_STEPS = 3
 SAMPLE_SECONDS = 0.02
 
 
+class _FlopCounter(TorchDispatchMode):
+    """Torch's own counter also follows modules, which fails on balancers that take gradients loss by loss."""
+
+    total = 0
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if count := flop_registry.get(func.overloadpacket):
+            self.total += count(*args, out_val=result, **(kwargs or {}))
+        return result
+
+
 def step_flops(trainer: Trainer) -> int:
     """Two for every multiplication in a matrix product, forward and backward."""
-    # The counter sees only torch's own products, and counts nothing for fused attention on a CPU.
-    with engines.using(engines.by_torch), sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+    # Only torch's own products can be seen, and its fused attention has no count on a CPU.
+    with engines.using(engines.by_torch), sdpa_kernel(SDPBackend.MATH), _FlopCounter() as counter:
         trainer.gradients()
-    return counter.get_total_flops()
+    return counter.total
 
 
 def measure(training: Training, evaluations: Sequence[Evaluation], steps: int, report: Report) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Which library multiplies matrices. This is the only module that calls anything private to torch.
+"""Which library multiplies matrices. Training calls nothing private to torch outside this module.
 
 Torch's own CPU product is MKL's, which on AMD processors leaves AVX-512 unused and is slow at narrow shapes.
 """

@@ -1,6 +1,7 @@
 """A recipe's parts, assembled on one city."""
 
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -31,8 +32,15 @@ class Model(nn.Module):
             raise UserError(f"No loss of '{setup.method.name}' has anything to fit in '{city.name}'.")
         balancer = setup.slots["balancer"]
         self.balancer: Balancer = balancer.entry.spec.build(self.terms, balancer.settings)
-        self._shared = [*self.encoder.parameters(), *self.fusion.parameters()]
-        self._heads = list(self.losses.parameters())
+
+    # Listed on first use, when the model is on its device.
+    @cached_property
+    def _shared(self) -> list[nn.Parameter]:
+        return [*self.encoder.parameters(), *self.fusion.parameters()]
+
+    @cached_property
+    def _heads(self) -> list[nn.Parameter]:
+        return list(self.losses.parameters())
 
     def forward(self, step: int = 0) -> Forward:
         trace = Trace(step)

@@ -35,7 +35,7 @@ class GradNorm(Balancer):
 
     @cached_property
     def optimiser(self) -> torch.optim.Optimizer:
-        return torch.optim.Adam([self.shares], self.settings.weight_rate, fused=True)
+        return torch.optim.Adam([self.shares], self.settings.weight_rate)
 
     def total(self, losses: Tensor) -> Tensor:
         return self.shares @ losses
