@@ -140,7 +140,8 @@ class _Runner:
                 self._save(unit.record(error=outcome.message))
         else:
             outcome.write(self.path(training))
-            display.say(f"Trained {training.label} in {outcome.seconds:.1f} s")
+            if outcome.embedding.size:
+                display.say(f"Trained {training.label} in {outcome.seconds:.1f} s")
             self._ready += units
 
     def _save_scores(self, units: Sequence[Unit], outcome: list[dict[str, Any]] | Failure, display: Progress) -> None:
