@@ -54,6 +54,7 @@ class ThisProcess(Workers):
 class LocalWorkers(Workers):
     def __init__(self, count: int, threads: int) -> None:
         self._count, self._threads = count, threads
+        self._older_threads = set(threading.enumerate())
         self._idle: list[_Worker] = []
         self._busy: dict[Future[Any], _Worker] = {}
 
@@ -86,6 +87,10 @@ class LocalWorkers(Workers):
     def close(self) -> None:
         for worker in [*self._busy.values(), *self._idle]:
             worker.close()
+        # A pool's feeder frees its semaphores as it ends. Cut short by our exit, it would report a leak.
+        for thread in set(threading.enumerate()) - self._older_threads:
+            if thread.name == "QueueFeederThread":
+                thread.join(1)
 
 
 class _Worker:
