@@ -148,6 +148,7 @@ def test_within_a_polygon_leaves_the_rest_unlabelled(build, tmp_path):
         (VIEW, POINTS + "0,0,bar,1\n" * 9, "partial = true"),
         (VIEW, "lon,lat,kind,n\n", "no rows"),
         (VIEW, "", "is empty"),
+        (VIEW, POINTS.replace("Café", '"Café'), "never closed"),
         ('[tasks]\nt = { path = "points.csv", point = ["lon", "lat"], value = "n" }', POINTS, "several values"),
         ('[tasks]\nt = { path = "points.csv", point = ["lon", "lat"], within = ["x"] }', POINTS, "lacks: 'x'"),
     ],
@@ -256,3 +257,10 @@ def test_a_spreadsheets_text_is_not_guessed_at_and_its_numbers_are_not_doubted(b
     assert view([1.125, 3]) == [1.125, 3, 0]
     with pytest.raises(UserError, match="unclear whether"):
         view(["1.125", 3])
+
+
+def test_a_lone_column_keeps_its_spaces_and_a_first_row_with_gaps_is_data(build):
+    body = 'tasks.t = { path = "rows.csv", header = false, region = 0 }'
+    rows = "Visits\nOld town,1,,\nOld quay,2,a,b\nOld quay,3,a,b\n"
+    data = build(body, 'path = "ids.csv", id = "zone"', ids="zone\nOld town\nOld quay\n", rows=rows).data
+    assert (data.city.region_ids, data.labels["t"].tolist()) == (("Old town", "Old quay"), [1, 2])

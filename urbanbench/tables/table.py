@@ -168,11 +168,13 @@ class Table:
             reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
             return [(row, reader.line_num) for row in reader]
 
-        def merit(separator: str) -> tuple[bool, bool]:
-            rows = [row for row, _ in split(separator)]
-            widths = [len(row) for row in rows if any(map(tidy, row))]
-            width, count = Counter(widths).most_common(1)[0] if widths else (0, 0)
-            return any(map(self._names_wanted, rows)), width > 1 and count > len(widths) / 2
+        def merit(separator: str) -> tuple[int, bool]:
+            """How it splits the header, if that is known by its names, and else whether it splits the rows evenly."""
+            rows = [row for row, _ in split(separator) if any(map(tidy, row))]
+            if header := next((row for row in rows if self._wanted and self._names_wanted(row)), None):
+                return min(len(header), 2), False
+            width, count = Counter(map(len, rows)).most_common(1)[0] if rows else (0, 0)
+            return 0, width > 1 and count > len(rows) / 2
 
         self._separator = max(SEPARATORS, key=merit)
         rows = split(self._separator)
@@ -191,10 +193,12 @@ class Table:
             raise UserError(f"{self.path.name} is empty.")
         usual = sorted(filter(None, fullness))[sum(map(bool, fullness)) // 2]
         named = (index for index, row in enumerate(rows) if self._wanted and self._names_wanted(row))
-        # A header may leave its corner blank, as pandas does.
-        full = (
-            index for index, count in enumerate(fullness) if count and count + (not tidy(rows[index][0])) > 0.7 * usual
-        )
+        if self.options.header:
+            # A header may leave its corner blank, as pandas does.
+            full = (i for i, count in enumerate(fullness) if count and count + (not tidy(rows[i][0])) > 0.7 * usual)
+        else:
+            # Only a lone title is passed over: any other row may be data with gaps in it.
+            full = (i for i, count in enumerate(fullness) if count >= min(2, usual))
         start = next(itertools.chain(named, full))
         self._first_row = start + self.options.header
         width = max(len(rows[start]), Counter(len(row) for row in rows[start:] if row).most_common(1)[0][0])
@@ -240,6 +244,8 @@ class Table:
             yield pa.record_batch([pa.array([row[int(name)] for row in rows], pa.string()) for name in names], names)
 
     def _mended(self, line: str) -> list[str]:
+        if line.count('"') % 2 or len(line.strip().splitlines()) > 1:
+            raise UserError(f"{self.path.name} has a quote that is never closed, in the row {line[:60]!r}. Close it.")
         (row,) = csv.reader([line], delimiter=self._separator, skipinitialspace=True)
         if any(map(tidy, row[len(self.names) :])):
             raise UserError(
