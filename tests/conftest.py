@@ -2,7 +2,9 @@ import os
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 
 import urbanbench
 from urbanbench.execution.jobs import repeatable_arithmetic
@@ -30,6 +32,14 @@ def cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("URBANBENCH_CACHE", str(folder))
         yield folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_thread():
+    """The arrays here are small, and threads would only wait for each other."""
+    torch.set_num_threads(1)
+    with threadpool_limits(1):
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -65,7 +75,6 @@ def demo(cache):
 @pytest.fixture(scope="session")
 def tiny_bert(tmp_path_factory):
     """A folder with a real, untrained BERT, small enough to make here."""
-    import torch
     import transformers
 
     folder = tmp_path_factory.mktemp("bert")

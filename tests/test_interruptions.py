@@ -22,9 +22,14 @@ def gated(folder):
     return ["run", "--methods=gated", f"--set=gated.folder={folder}", *options]
 
 
+def as_in_a_terminal():
+    # A shell makes its background jobs, and so their children, ignore Ctrl-C.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def start(*arguments):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen([*COMMAND, *arguments], start_new_session=True, **pipes)
+    return subprocess.Popen([*COMMAND, *arguments], start_new_session=True, preexec_fn=as_in_a_terminal, **pipes)
 
 
 def alive(process):
