@@ -40,7 +40,8 @@ class _FlopCounter(TorchDispatchMode):
 def step_flops(trainer: Trainer) -> int:
     """Two for every multiplication in a matrix product, forward and backward."""
     # Only torch's own products can be seen, and its fused attention has no count on a CPU.
-    with engines.using(engines.by_torch), sdpa_kernel(SDPBackend.MATH), _FlopCounter() as counter:
+    counter = _FlopCounter()  # type: ignore[no-untyped-call]
+    with engines.using(engines.by_torch), sdpa_kernel(SDPBackend.MATH), counter:
         trainer.gradients()
     return counter.total
 

@@ -130,7 +130,7 @@ class Table:
         import pandas as pd
 
         with pd.ExcelFile(self.path, engine="openpyxl") as book:
-            read = partial(pd.read_excel, book, header=None, dtype=object, na_filter=False)
+            read: Any = partial(pd.read_excel, book, header=None, dtype=object, na_filter=False)
             fitting = (
                 name
                 for name in book.sheet_names
