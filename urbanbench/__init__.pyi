@@ -10,6 +10,7 @@ from .commands.leaderboard import leaderboard as leaderboard
 from .commands.new_plugin import new_plugin as new_plugin
 from .commands.profile import profile as profile
 from .commands.run import run as run
+from .commands.tune import tune as tune
 from .data.city import Array as Array
 from .data.city import City as City
 from .data.city import LabelledCity as LabelledCity
@@ -38,6 +39,7 @@ from .plugin.specs import Supervised as Supervised
 from .records import Record as Record
 from .report.board import Leaderboard as Leaderboard
 from .report.profiles import Profiles as Profiles
+from .report.search import SearchReport as SearchReport
 from .training.parts import Balancer as Balancer
 from .training.parts import Encoder as Encoder
 from .training.parts import Forward as Forward

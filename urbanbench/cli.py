@@ -72,9 +72,9 @@ def conclude(board: "urbanbench.Leaderboard | urbanbench.Profiles", form: str | 
 @options.settings
 @click.option("--quick", is_flag=True, default=None, help="One seed and a tenth of the epochs.")
 @options.device
-@click.option("--jobs", type=int, help="Worker processes; 0 for none.  [default: one per core]")
+@options.jobs
 @options.threads
-@click.option("--scheduler", metavar="ADDRESS", help="Run on this dask.distributed cluster.")
+@options.scheduler
 @options.plugins
 @options.out
 @click.option("--config", metavar="FILE", help="A TOML file with any of these options.")
@@ -156,6 +156,37 @@ def profile(form: str | None, **arguments: Any) -> None:
       urbanbench profile --methods hafusion,prism --cities nyc
     """
     conclude(urbanbench.profile(**arguments), form)
+
+
+@commands.command()
+@options.method
+@options.city
+@click.option(
+    "--trials", type=int, help="Trials in all, earlier ones included.  [default: 30, or no limit with --minutes]"
+)
+@click.option("--minutes", type=float, help="Start no trial after this long.")
+@click.option("--hold", multiple=True, metavar="NAMES", help="Settings to leave out of the search.")
+@click.option("--finalists", default=3, show_default=True, help="The best trials to run again on fresh seeds.")
+@click.option("--seeds", default=3, show_default=True, help="How many fresh seeds.")
+@click.option(
+    "--tasks", multiple=True, metavar="NAMES", help="The tasks whose mean R² counts.  [default: the core ones]"
+)
+@options.settings
+@options.short
+@options.device
+@options.jobs
+@options.threads
+@options.scheduler
+@options.plugins
+@options.out
+def tune(**arguments: Any) -> None:
+    """Search a method's settings on one city. Run it again to resume.
+
+    \b
+    Example:
+      urbanbench tune --method prism --city chi --trials 30
+    """
+    emit(str(urbanbench.tune(**arguments)))
 
 
 @commands.command("list")

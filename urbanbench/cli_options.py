@@ -40,6 +40,8 @@ settings = click.option(
     help="Change a setting.",
 )
 device = click.option("--device", metavar="NAME", help="auto, cpu or cuda.  [default: auto]")
+jobs = click.option("--jobs", type=int, help="Worker processes; 0 for none.  [default: one per core]")
+scheduler = click.option("--scheduler", metavar="ADDRESS", help="Run on this dask.distributed cluster.")
 threads = click.option("--threads", type=int, help="Threads for each worker.  [default: 1]")
 out = click.option("--out", metavar="FOLDER", help="The results folder.  [default: results]")
 form = click.option(

@@ -5,6 +5,7 @@ import hashlib
 import io
 import json
 import os
+import re
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -38,6 +39,16 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
     finally:
         with suppress(OSError):
             unfinished.unlink()
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_write(path) as file:
+        file.write(text.encode())
+
+
+def file_name(*words: str) -> str:
+    """Words of any kind as a name that every file system takes."""
+    return ".".join(re.sub(r"[^A-Za-z0-9+-]", "_", word)[:32] for word in words)
 
 
 def cannot_write(path: Path, error: OSError) -> UserError:

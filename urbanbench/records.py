@@ -1,7 +1,6 @@
 """One JSON file per finished unit of work. Reports need nothing else."""
 
 import json
-import re
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
@@ -10,9 +9,9 @@ from typing import Literal, Self
 from pydantic import AwareDatetime, BaseModel, ConfigDict, JsonValue, ValidationError, model_validator
 
 from urbanbench.errors import UserError
-from urbanbench.files import atomic_write, digest
+from urbanbench.files import digest, file_name, write_text
 
-FORMAT = 1
+FORMAT = 2
 FOLDER = "records"
 # What stands in a clustering task's record for the adapter.
 CLUSTERING = "kmeans"
@@ -22,8 +21,7 @@ class Strict(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     def _write(self, path: Path) -> None:
-        with atomic_write(path) as file:
-            file.write(self.model_dump_json().encode() + b"\n")
+        write_text(path, self.model_dump_json() + "\n")
 
 
 class Groups(Strict):
@@ -43,13 +41,24 @@ class Timings(Strict):
     evaluation_seconds: float = 0.0
 
 
+class Tuning(Strict):
+    """Where settings were tuned, and on what budget. `data_hash` finds the city under another name too."""
+
+    city: str
+    data_hash: str
+    trials: int
+
+    def __str__(self) -> str:
+        return f"tuned on {self.city}, {self.trials} trials"
+
+
 class Record(Strict):
     """One seed of one method and adapter, on one task of one city, under one protocol.
 
     It holds either `metrics` or an `error`. docs/results.md explains each field.
     """
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     key: str
     training_key: str
     method: str
@@ -79,6 +88,11 @@ class Record(Strict):
     label_free_metrics: dict[str, float] | None = None
     groups: Groups | None = None
     error: str | None = None
+    # From format 2 on.
+    label_free_groups: Groups | None = None
+    tuned: Tuning | None = None
+    tuned_here: bool = False
+    condition: dict[str, JsonValue] = {}
 
     @model_validator(mode="after")
     def _scored_or_failed(self) -> Self:
@@ -100,7 +114,8 @@ class Record(Strict):
     def place(self) -> tuple[object, ...]:
         """The spot on a leaderboard that this record fills. Of several records there, the newest counts."""
         row = (self.method, self.method_version, self.variant_label, self.quick, self.imported, self.adapter)
-        return (*row, self.settings_hash, self.city, self.task, self.data_hash, self.protocol, self.seed)
+        cell = (self.city, self.task, self.data_hash, digest(self.condition), self.protocol)
+        return (*row, self.settings_hash, self.tuned, *cell, self.seed)
 
     def renewed(self) -> Self:
         return self.model_copy(update={"timings": self.timings.model_copy(update={"finished": datetime.now(UTC)})})
@@ -108,7 +123,7 @@ class Record(Strict):
     def path(self, results: Path, *, failed: bool) -> Path:
         # A failure has a name of its own, so that it can never overwrite another command's score.
         words = [self.method, self.adapter, self.city, self.task, self.protocol, f"seed{self.seed}", self.key]
-        return results / FOLDER / _file_name(*words, *(["failed"] if failed else []))
+        return results / FOLDER / file_name(*words, *(["failed"] if failed else []), "json")
 
     def write(self, results: Path) -> None:
         self._write(self.path(results, failed=self.error is not None))
@@ -142,11 +157,7 @@ class Profile(Strict):
     finished: AwareDatetime
 
     def write(self, results: Path) -> None:
-        self._write(results / "profiles" / _file_name(self.method, self.adapter, self.city, self.key))
-
-
-def _file_name(*words: str) -> str:
-    return ".".join(re.sub(r"[^A-Za-z0-9+-]", "_", word)[:32] for word in words) + ".json"
+        self._write(results / "profiles" / file_name(self.method, self.adapter, self.city, self.key, "json"))
 
 
 def read_record(path: Path) -> Record:

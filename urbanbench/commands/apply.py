@@ -51,7 +51,7 @@ def embed(
     paths = _checked_paths(subject.data.city, output)
     site = Site(asked.device, asked.threads, jobs=1)
     (training,) = site.planner.trainings(choice, subject, [seed], quick)
-    trained = site.train(training, asked.out.expanduser(), progress=progress)
+    (trained,) = site.train([training], asked.out.expanduser(), progress=progress)
     frame = _by_region(subject.data.city, {f"e{index}": column for index, column in enumerate(trained.embedding.T)})
     for path in paths:
         export(frame, path, subject.data.city)
@@ -103,7 +103,7 @@ def predict(
     evaluation = Evaluation(
         data, chosen, subject.protocols[0], adapter, training.context, site.planner.resource(adapter, chosen)
     )
-    trained = site.train(training, asked.out.expanduser(), progress=progress)
+    (trained,) = site.train([training], asked.out.expanduser(), progress=progress)
     frame = attempt(pack(partial(_predictions, evaluation, trained.embedding), asked.threads))
     if isinstance(frame, Failure):
         raise RunFailed(f"{choice.typed} on {data.city.name} {chosen.name}: {frame.message}")

@@ -9,6 +9,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, Validati
 from urbanbench.commands.options import names, paths, places
 from urbanbench.data.folder import HEADER
 from urbanbench.errors import UserError, unknown
+from urbanbench.plugin.resolve import MethodChoice
+from urbanbench.records import Tuning
 from urbanbench.tables.text import read_toml
 
 
@@ -36,6 +38,11 @@ class Experiment(BaseModel):
     scheduler: str | None = None
     plugins: Annotated[list[Path], BeforeValidator(_listed), AfterValidator(paths)] = []
     out: Path = Path("results")
+    tuned: dict[Annotated[str, AfterValidator(str.lower)], Tuning] = {}
+
+    def tuning(self, method: MethodChoice) -> Tuning | None:
+        """The search whose settings reach this method."""
+        return next((self.tuned[target] for target in reversed(method.targets) if target in self.tuned), None)
 
     @property
     def seed_count(self) -> int:

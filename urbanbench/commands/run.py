@@ -94,7 +94,7 @@ def plan(asked: Experiment, planner: Planner) -> list[list[Unit]]:
     protocols = [find_protocol(name) for name in asked.protocols]
     probe = default_adapter(registry, COMMON_PROBE)
     return [
-        list(planner.method_units(method, subject, asked.seed_count, asked.quick, probe))
+        list(planner.method_units(method, subject, range(asked.seed_count), asked.quick, probe, asked.tuning(method)))
         for subject in subjects(cities, asked.tasks, protocols)
         for method in methods
     ]

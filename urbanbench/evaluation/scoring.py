@@ -21,10 +21,11 @@ from urbanbench.training.trained import CHECKPOINT_EVERY, Trained
 @dataclass(frozen=True)
 class Scores:
     metrics: dict[str, float]
-    label_free_metrics: dict[str, float] | None
-    groups: dict[str, list[float]] | None
     epoch: int | None
     seconds: float
+    groups: dict[str, list[float]] | None = None
+    label_free_metrics: dict[str, float] | None = None
+    label_free_groups: dict[str, list[float]] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,19 +49,21 @@ class Evaluation:
         if self.task.clusters:
             raw = self.protocol.selects_on_test_labels
             found = cluster_metrics(trained.embedding, self.labels, self.task.clusters, self.context.seed, raw=raw)
-            return Scores(found, None, None, trained.epoch, time.perf_counter() - start)
+            return Scores(found, trained.epoch, time.perf_counter() - start)
         prediction, epoch = self.out_of_fold(trained.embedding, joint=joint), trained.epoch
-        label_free = None
+        label_free, label_free_groups = None, None
         if self.protocol.selects_on_test_labels:
             label_free = metrics(self.labels, prediction)
             if trained.snapshots is not None:
+                label_free_groups = self._group_sums(prediction.values)
                 probed = (self.out_of_fold(snapshot, probe=True) for snapshot in trained.snapshots)
                 best = int(np.argmax([metrics(self.labels, each)["r2"] for each in probed]))
                 prediction, epoch = self.out_of_fold(trained.snapshots[best]), best * CHECKPOINT_EVERY
         found = metrics(self.labels, prediction)
         if not np.isfinite(list(found.values())).all():
             raise UserError(f"The predictions of '{self.adapter.entry.name}' are too large to score.")
-        return Scores(found, label_free, self._group_sums(prediction.values), epoch, time.perf_counter() - start)
+        groups = self._group_sums(prediction.values)
+        return Scores(found, epoch, time.perf_counter() - start, groups, label_free, label_free_groups)
 
     def out_of_fold(
         self, embedding: Array, *, probe: bool = False, joint: dict[bytes, Array] | None = None

@@ -1,7 +1,7 @@
 """A request as units of work, each under a key that holds everything that can change its result."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from importlib.metadata import version
@@ -21,20 +21,40 @@ from urbanbench.plugin.registry import FILE_MODULE
 from urbanbench.plugin.resolve import ADAPTER, METHOD, MethodChoice, Setup, Slot
 from urbanbench.plugin.sources import Code, Sources
 from urbanbench.plugin.specs import COMMON_PROBE, Context, Recipe, Supervised
-from urbanbench.records import CLUSTERING, Record, Timings
+from urbanbench.records import CLUSTERING, Record, Timings, Tuning
 from urbanbench.training import loop
 from urbanbench.training.model import Model
 from urbanbench.training.trained import Trained
 
 
 @dataclass(frozen=True, eq=False)
+class Procedure:
+    """How a training is done. `run` takes the arguments of `train`, and then the cities that it also reads."""
+
+    run: Callable[..., Trained] = loop.train
+    cities: tuple[City, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
 class Subject:
-    """A city, and the tasks and protocols asked of it."""
+    """A city, and the tasks and protocols asked of it. A `condition` says how a study or search has altered it."""
 
     data: LabelledCity
     place: CityChoice
     tasks: Sequence[Task]
     protocols: Sequence[Protocol]
+    condition: Mapping[str, Any] = field(default_factory=dict)
+    procedure: Procedure = field(default_factory=Procedure)
+
+    def scored(self, *, every: bool) -> "Subject":
+        """With only the tasks that a mean R² is taken over: every one that has an R², or else the core ones."""
+        if not (tasks := [task for task in self.tasks if not task.clusters]):
+            raise UserError(f"No task asked of '{self.data.city.name}' has an R². Name one that is no clustering.")
+        return replace(self, tasks=[task for task in tasks if every or task.core] or tasks)
+
+    def setup(self, choice: MethodChoice, quick: bool) -> Setup:
+        # Weights that serve two cities can follow the preset of neither.
+        return choice.setup(None if self.procedure.cities else self.place.preset, quick=quick)
 
 
 def subjects(cities: Sequence[CityChoice], tasks: Sequence[str], protocols: Sequence[Protocol]) -> list[Subject]:
@@ -86,10 +106,15 @@ class Training:
     workload: Workload
     context: Context
     threads: int
+    procedure: Procedure
 
     @property
     def label(self) -> str:
         return f"{self.workload.name} on {self.workload.city.name}, seed {self.context.seed}"
+
+    def run(self, report: loop.Report) -> Trained:
+        workload, procedure = self.workload, self.procedure
+        return procedure.run(workload.setup, workload.city, self.context, report, *procedure.cities)
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,6 +132,11 @@ class Unit:
     @property
     def label(self) -> str:
         return "{method}+{adapter} on {city} {task}, seed {seed}".format_map(self.fields)
+
+    def check(self) -> None:
+        """Raise now if the settings do not suit the city."""
+        if isinstance(self.source, Training):
+            _ = self.source.workload.cost
 
     def shares_fits_with(self, other: "Unit") -> bool:
         return _is_supervised(self.evaluation.adapter) and all(
@@ -132,23 +162,34 @@ class Planner:
     def trainings(
         self, choice: MethodChoice, subject: Subject, seeds: Iterable[int], quick: bool
     ) -> Iterator[Training]:
-        city = subject.data.city
-        setup = choice.setup(subject.place.preset, quick=quick)
+        city, setup, procedure = subject.data.city, subject.setup(choice, quick), subject.procedure
         setup.check_needs(city)
         method, workload = setup.method, Workload(choice.name, setup.without_adapter(), city)
-        inputs = [workload.setup.values(), asdict(self._training_code(setup)), city.name, city.fingerprint]
+        cities = [(each.name, each.fingerprint) for each in (city, *procedure.cities)]
+        inputs = [workload.setup.values(), asdict(self._training_code(setup, procedure)), cities]
         for seed in seeds:
             key = digest(method.name, method.version, inputs, seed, self._arithmetic)
-            yield Training(key, workload, Context(seed, self.hardware.device), self.hardware.threads)
+            yield Training(key, workload, Context(seed, self.hardware.device), self.hardware.threads, procedure)
+
+    def own_units(self, choice: MethodChoice, subject: Subject, seeds: Iterable[int], quick: bool) -> list[Unit]:
+        """The units of a method's own adapter alone."""
+        return list(self.method_units(choice, subject, seeds, quick, subject.setup(choice, quick).slots[ADAPTER]))
 
     def method_units(
-        self, choice: MethodChoice, subject: Subject, seeds: int, quick: bool, probe: Slot
+        self,
+        choice: MethodChoice,
+        subject: Subject,
+        seeds: Iterable[int],
+        quick: bool,
+        probe: Slot,
+        tuned: Tuning | None = None,
     ) -> Iterator[Unit]:
-        setup = choice.setup(subject.place.preset, quick=quick)
+        setup, city = subject.setup(choice, quick), subject.data.city
         method, settings, variant = setup.method, setup.without_adapter().values(), choice.variant()
         own = setup.slots[ADAPTER]
-        adapters = [own] if own.entry.name == COMMON_PROBE or method.embed is None else [probe, own]
-        for training in self.trainings(choice, subject, range(seeds), quick):
+        adapters = [own] if own.entry.name == probe.entry.name or method.embed is None else [probe, own]
+        tuned_here = tuned is not None and (tuned.city == city.name or tuned.data_hash == city.fingerprint)
+        for training in self.trainings(choice, subject, seeds, quick):
             for adapter in adapters:
                 fields = {
                     "training_key": training.key,
@@ -160,9 +201,12 @@ class Planner:
                     "imported": False,
                     "own_adapter": method.adapter,
                     "settings": settings,
-                    "developed_here": subject.place.preset in method.developed_on,
+                    "developed_here": subject.place.preset in setup.developed_on,
+                    "tuned": tuned and tuned.model_dump(),
+                    "tuned_here": tuned_here,
+                    "condition": dict(subject.condition),
                     "seed": training.context.seed,
-                    "libraries": self._training_code(setup).libraries,
+                    "libraries": self._training_code(setup, subject.procedure).libraries,
                 }
                 yield from self._units(training, subject, adapter, fields)
 
@@ -224,8 +268,8 @@ class Planner:
     def _arithmetic(self) -> dict[str, object]:
         return {"device": self.hardware.device.partition(":")[0], "threads": self.hardware.threads}
 
-    def _training_code(self, setup: Setup) -> Code:
-        return self._code(loop.__name__, list(setup.without_adapter().slots.values()))
+    def _training_code(self, setup: Setup, procedure: Procedure) -> Code:
+        return self._code(procedure.run.__module__, list(setup.without_adapter().slots.values()))
 
     def _code(self, harness: str, slots: Sequence[Slot]) -> Code:
         modules = [harness, *(slot.entry.module for slot in slots)]

@@ -14,7 +14,7 @@ LOG_EVERY_SECONDS = 60
 class Progress:
     """Work is measured in estimated cost, so that the time left allows for long and short jobs."""
 
-    def __init__(self, total_cost: float, shown: bool) -> None:
+    def __init__(self, total_cost: float | None, shown: bool) -> None:
         self._console = Console(stderr=True, quiet=not shown, markup=False, highlight=False, emoji=False)
         self._bars = progress.Progress(
             progress.TextColumn("{task.description}", markup=False),

@@ -1,11 +1,11 @@
 """Running the units that a results folder lacks. Only this process writes there, and only whole files."""
 
-from collections import defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
@@ -18,7 +18,6 @@ from urbanbench.execution.progress import Progress
 from urbanbench.execution.workers import Workers
 from urbanbench.files import cannot_write
 from urbanbench.records import FOLDER, Record, current, read_records
-from urbanbench.training.loop import train
 from urbanbench.training.trained import Trained
 
 # In the units of `Workload.cost`, for each region: about half a second for a city of 180.
@@ -27,70 +26,118 @@ POLL_SECONDS = 0.25
 
 # A training, or the units that one worker scores together.
 Job = Training | tuple[Unit, ...]
+# Work whose next units depend on the last ones' records: it yields the one, and is sent the other.
+Errand = Generator[Sequence[Unit], list[Record], None]
+Start = Callable[[], Workers]
 
 
-def execute(
-    units: Sequence[Unit], results: Path, start_workers: Callable[[], Workers], *, progress: bool
-) -> list[Record]:
+def execute(units: Sequence[Unit], results: Path, start_workers: Start, *, progress: bool) -> list[Record]:
     """One record for each unit: found in `results`, or else made and saved there. Failures are tried again."""
-    saved = read_records(results / FOLDER)
-    scored = {record.key: record for record in saved if record.error is None}
-    distinct = {unit.key: unit for unit in units}
-    runner = _Runner([unit for key, unit in distinct.items() if key not in scored], results)
-    records = [scored[key] for key in distinct if key in scored]
-    standing = {record.key for record in current(saved)}
-    for record in records:
-        if record.key not in standing:
-            # An edit was undone: the leaderboard must go back to this record too.
-            record.renewed().write(results)
+    runner = _Runner(results)
+    runner.add(units)
     runner.finish(start_workers, progress)
-    return records + runner.records
+    return [runner.records[key] for key in dict.fromkeys(unit.key for unit in units)]
 
 
-def obtain(training: Training, results: Path, start_workers: Callable[[], Workers], *, progress: bool) -> Trained:
-    """One training, found in `results` or else run and saved there."""
-    runner = _Runner([], results, [training])
+def obtain(trainings: Sequence[Training], results: Path, start_workers: Start, *, progress: bool) -> list[Trained]:
+    """Trainings, found in `results` or else run and saved there."""
+    runner = _Runner(results)
+    runner.add([], trainings)
     runner.finish(start_workers, progress)
     if runner.failure:
         raise RunFailed(runner.failure)
-    return Trained.read(runner.path(training))
+    return [Trained.read(runner.path(training)) for training in trainings]
+
+
+def pursue(errands: Iterable[Errand], results: Path, start_workers: Start, *, progress: bool) -> None:
+    """Run errands to their ends. The next one is taken only when a worker has nothing else to do."""
+    _Runner(results, errands).finish(start_workers, progress)
 
 
 class _Runner:
-    def __init__(self, units: Sequence[Unit], results: Path, wanted: Sequence[Training] = ()) -> None:
+    def __init__(self, results: Path, errands: Iterable[Errand] = ()) -> None:
         self.failure: str | None = None
+        self.records: dict[str, Record] = {}
         self._results = results
-        self.records: list[Record] = []
-        self._waiting: dict[str, list[Unit]] = defaultdict(list)
-        self._ready = deque(unit for unit in units if isinstance(unit.source, Trained))
-        trainings = {training.key: training for training in wanted}
+        self._taken: set[str] = set()
+        self._waiting: dict[str, list[Unit]] = {}
+        self._ready: deque[Unit] = deque()
+        self._trainings: deque[Training] = deque()
+        self._total_cost = 0.0
+        self._errands = iter(errands)
+        self._under_way: dict[Errand, list[str]] = {}
+
+    @cached_property
+    def _saved(self) -> tuple[dict[str, Record], set[str]]:
+        """The scores in the folder, and the keys of those that count on a leaderboard."""
+        saved = read_records(self._results / FOLDER)
+        return {each.key: each for each in saved if each.error is None}, {each.key for each in current(saved)}
+
+    def add(self, units: Sequence[Unit], trainings: Sequence[Training] = ()) -> None:
+        for training in trainings:
+            self._train(training, [])
         for unit in units:
-            if isinstance(unit.source, Training):
-                trainings[unit.source.key] = unit.source
-                self._waiting[unit.source.key].append(unit)
-        for training in list(trainings.values()):
-            if self.path(training).exists():
-                Trained.read(self.path(training))  # A corrupt file is reported now, not an hour in.
-                self._ready += self._waiting.pop(trainings.pop(training.key).key, [])
+            if unit.key in self._taken:
+                continue
+            self._taken.add(unit.key)
+            scored, standing = self._saved
+            if record := scored.get(unit.key):
+                self.records[unit.key] = record
+                if record.key not in standing:
+                    # An edit was undone: the leaderboard must go back to this record too.
+                    record.renewed().write(self._results)
+                continue
+            self._total_cost += _cost((unit,))
+            if isinstance(unit.source, Trained):
+                self._ready.append(unit)
+            else:
+                self._train(unit.source, [unit])
         # The longest first, so that no core is left with a long job at the end.
-        self._trainings = deque(sorted(trainings.values(), key=_cost, reverse=True))
-        self.total_cost = _cost(tuple(units)) + sum(map(_cost, self._trainings))
-        if self.has_work:
-            _check_writable(results)
+        self._trainings = deque(sorted(self._trainings, key=_cost, reverse=True))
 
-    @property
-    def has_work(self) -> bool:
-        return bool(self._ready or self._trainings)
+    def _train(self, training: Training, units: list[Unit]) -> None:
+        if training.key in self._waiting:
+            self._waiting[training.key] += units
+        elif self.path(training).exists():
+            if training.key not in self._taken:
+                Trained.read(self.path(training))  # A corrupt file is reported now, not an hour in.
+            self._ready += units
+        else:
+            self._waiting[training.key] = units
+            self._trainings.append(training)
+            self._total_cost += _cost(training)
+        self._taken.add(training.key)
 
-    def finish(self, start_workers: Callable[[], Workers], progress: bool) -> None:
-        if self.has_work:
-            with closing(start_workers()) as workers, Progress(self.total_cost, progress) as display:
+    def _find_work(self) -> bool:
+        """Whether a job could start. Errands that have their records go on before a new one begins."""
+        while True:
+            answered = [errand for errand, keys in self._under_way.items() if self.records.keys() >= set(keys)]
+            for errand in answered:
+                self._advance(errand, [self.records[key] for key in self._under_way.pop(errand)])
+            if self._ready or self._trainings:
+                return True
+            if not answered:
+                if (new := next(self._errands, None)) is None:
+                    return False
+                self._advance(new, None)
+
+    def _advance(self, errand: Errand, records: list[Record] | None) -> None:
+        with suppress(StopIteration):
+            units = next(errand) if records is None else errand.send(records)
+            self._under_way[errand] = [unit.key for unit in units]
+            self.add(units)
+
+    def finish(self, start_workers: Start, progress: bool) -> None:
+        if self._find_work():
+            check_writable(self._results)
+            total = None if self._under_way else self._total_cost
+            with closing(start_workers()) as workers, Progress(total, progress) as display:
                 self._run(workers, display)
 
     def _run(self, workers: Workers, display: Progress) -> None:
         running: dict[Future[Any], Job] = {}
-        while running or self.has_work:
-            while len(running) < workers.capacity and (job := self._next(display)):
+        while running or self._find_work():
+            while len(running) < workers.capacity and self._find_work() and (job := self._next(display)):
                 display.start(job, job.label if isinstance(job, Training) else job[0].label, _cost(job))
                 running[workers.submit(self._pack(job))] = job
             finished, _ = wait(running, POLL_SECONDS, FIRST_COMPLETED)
@@ -123,7 +170,7 @@ class _Runner:
 
     def _pack(self, job: Job) -> bytes:
         if isinstance(job, Training):
-            return pack(partial(train, job.workload.setup, job.workload.city, job.context), job.threads)
+            return pack(job.run, job.threads)
         unit = job[0]
         trained = unit.source if isinstance(unit.source, Trained) else Trained.read(self.path(unit.source))
         if not unit.evaluation.protocol.selects_on_test_labels:
@@ -154,7 +201,7 @@ class _Runner:
 
     def _save(self, record: Record) -> None:
         record.write(self._results)
-        self.records.append(record)
+        self.records[record.key] = record
 
     def path(self, training: Training) -> Path:
         return self._results / "trainings" / f"{training.key}.npz"
@@ -175,7 +222,7 @@ def _cost(job: Job) -> float:
     )
 
 
-def _check_writable(results: Path) -> None:
+def check_writable(results: Path) -> None:
     try:
         results.mkdir(parents=True, exist_ok=True)
         with TemporaryFile(dir=results, buffering=0) as file:

@@ -1,13 +1,13 @@
 """Where a command's work is done: this machine, or a cluster."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Self
 
 from urbanbench.execution.hardware import default_jobs, find_hardware
 from urbanbench.execution.plan import Planner, Training, Unit
-from urbanbench.execution.runner import execute, obtain
+from urbanbench.execution.runner import Errand, execute, obtain, pursue
 from urbanbench.execution.workers import LocalWorkers, ThisProcess, Workers
 from urbanbench.records import Record
 from urbanbench.training.trained import Trained
@@ -37,8 +37,12 @@ class Site:
         regions = max((len(unit.evaluation.data.city) for unit in units), default=0)
         return execute(units, results, partial(self._workers, regions), progress=progress)
 
-    def train(self, training: Training, results: Path, *, progress: bool) -> Trained:
-        return obtain(training, results, partial(self._workers, len(training.workload.city)), progress=progress)
+    def train(self, trainings: Sequence[Training], results: Path, *, progress: bool) -> list[Trained]:
+        regions = max(len(training.workload.city) for training in trainings)
+        return obtain(trainings, results, partial(self._workers, regions), progress=progress)
+
+    def pursue(self, errands: Iterable[Errand], regions: int, results: Path, *, progress: bool) -> None:
+        pursue(errands, results, partial(self._workers, regions), progress=progress)
 
     def _workers(self, regions: int) -> Workers:
         if self._cluster:

@@ -42,6 +42,10 @@ class Setup:
     def losses(self) -> dict[str, Slot]:
         return {name: slot for name, slot in self.slots.items() if slot.entry.kind == "loss"}
 
+    @property
+    def developed_on(self) -> set[str]:
+        return {city for slot in self.slots.values() for city in getattr(slot.entry.spec, "developed_on", ())}
+
     def without_adapter(self) -> "Setup":
         return Setup({name: slot for name, slot in self.slots.items() if name != ADAPTER})
 
@@ -54,6 +58,11 @@ class Setup:
                 values[name] = slot.entry.name
             values |= {prefix + key: value for key, value in slot.settings.model_dump(mode="json").items()}
         return values
+
+    def value(self, setting: str) -> Value:
+        """What a change of this name would replace."""
+        reached = _reached(setting, {name: slot.entry for name, slot in self.slots.items()})
+        return self.values()[setting] if not reached else getattr(self.slots[reached[0][0]].settings, reached[0][1])
 
     def check_needs(self, city: City) -> None:
         for slot in self.slots.values():
@@ -99,6 +108,21 @@ class MethodChoice:
             if key.startswith(f"{target}.")
         }
         self.targets = targets
+
+    def changed(self, changes: Changes) -> "MethodChoice":
+        """The same method with further changes, which win over the user's."""
+        return self._again(self.typed, {k: v for k, v in self.changes.items() if k not in changes} | dict(changes))
+
+    def with_part(self, slot: str, name: str) -> "MethodChoice":
+        """The same method with another part in one slot."""
+        if slot not in SWAPPABLE:
+            return self.changed({slot: name})
+        if self.setup().slots[slot].entry.name == name:
+            return self
+        return self._again("+".join([self.entry.name, *(self._swaps | {slot: name}).values()]), self.changes)
+
+    def _again(self, typed: str, changes: Changes) -> "MethodChoice":
+        return MethodChoice(self._registry, typed, {f"{typed}.{key}": value for key, value in changes.items()})
 
     def setup(self, city: str | None = None, *, quick: bool = False) -> Setup:
         """Apply the defaults, the city's preset and the user's changes, in that order."""

@@ -14,6 +14,11 @@ if TYPE_CHECKING:
 
 COMMON_PROBE = "ridge"
 
+# By the label of its row: another part to put in this one's place, or changes to this one's settings.
+Ablations = Mapping[str, str | Mapping[str, Value]]
+# By setting: the values that `study sweep` tries.
+Sweeps = Mapping[str, Sequence[Value]]
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -24,6 +29,7 @@ class Dataset:
         card: Where the data comes from, its licence and its oddities.
         synthetic: The city is made up, and so is never ranked with real ones.
         resizable: `NAME:500` asks for 500 regions.
+        damaged_view: The view that `study robustness` damages by default; otherwise the first.
     """
 
     name: str
@@ -33,6 +39,7 @@ class Dataset:
     card: str = ""
     synthetic: bool = False
     resizable: bool = False
+    damaged_view: str | None = None
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,7 @@ class Part:
     """An encoder, fusion, loss or balancer. `build` is its class; see `urbanbench.training.parts`.
 
     A `UserError` from `build` is shown before any training starts. For `needs`, see `City.has`.
+    Its `ablations` and `sweeps` join the studies of every method that uses it, and `developed_on` its marks.
     """
 
     name: str
@@ -48,6 +56,9 @@ class Part:
     settings: type[Settings] = Settings
     summary: str = ""
     needs: Sequence[str] = ()
+    ablations: Ablations = field(default_factory=dict)
+    sweeps: Sweeps = field(default_factory=dict)
+    developed_on: Sequence[str] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,6 +111,8 @@ class Adapter:
     summary: str = ""
     needs: Sequence[str] = ()
     prepare: Callable[[Task, Any], Array | None] | None = None
+    ablations: Ablations = field(default_factory=dict)
+    sweeps: Sweeps = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -193,6 +206,7 @@ class Method:
         needs: What the city must have; see `City.has`.
         version: Raise it when the mathematics changes: rows of different versions never pool.
         developed_on: Cities whose labels informed the defaults. Leaderboards mark their cells.
+        studies: The studies that take this method when none is named.
     """
 
     name: str
@@ -209,6 +223,9 @@ class Method:
     citation: str = ""
     developed_on: Sequence[str] = ()
     published: Sequence[Quote] = ()
+    ablations: Ablations = field(default_factory=dict)
+    sweeps: Sweeps = field(default_factory=dict)
+    studies: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         if isinstance(self.embed, Recipe) and self.settings is Settings:

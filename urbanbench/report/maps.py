@@ -1,6 +1,5 @@
 """Maps of regions, side by side."""
 
-import io
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from urbanbench.errors import UserError
-from urbanbench.files import atomic_write
+from urbanbench.report.figures import drawing
 
 FORMATS = (".png", ".pdf", ".svg")
 PANELS_PER_ROW = 3
@@ -36,17 +35,12 @@ def check_map(path: Path, city: str, *, has_polygons: bool) -> None:
 
 
 def draw(path: Path, title: str, polygons: Any, panels: Sequence[Panel]) -> None:
-    import matplotlib
-    from matplotlib.figure import Figure
-
     metric = polygons.to_crs(polygons.estimate_utm_crs())
     left, bottom, right, top = metric.total_bounds
     columns = min(len(panels), PANELS_PER_ROW)
     rows = math.ceil(len(panels) / columns)
     height = 3.6 * np.clip((top - bottom) / (right - left), 0.5, 1.8) + 0.5
-    # Users' names stay text, even with a dollar sign in them.
-    with matplotlib.rc_context({"text.parse_math": False}):
-        figure = Figure((4.6 * columns, height * rows + 0.4), layout="constrained")
+    with drawing((4.6 * columns, height * rows + 0.4), path) as figure:
         figure.suptitle(title, fontweight="bold")
         for index, panel in enumerate(panels):
             axes = figure.add_subplot(rows, columns, index + 1, title=panel.title)
@@ -55,10 +49,6 @@ def draw(path: Path, title: str, polygons: Any, panels: Sequence[Panel]) -> None
             metric.plot(ax=axes, color=faces, edgecolor="#555555", linewidth=min(0.3, 100 / len(metric)))
             axes.set_axis_off()
             figure.colorbar(colours, ax=axes, shrink=0.7)
-        content = io.BytesIO()
-        figure.savefig(content, format=path.suffix.lower()[1:], dpi=130)
-    with atomic_write(path) as file:
-        file.write(content.getvalue())
 
 
 def _colours(panel: Panel) -> Any:

@@ -17,6 +17,7 @@ from urbanbench.plugin.resolve import METHOD, Setup
 from urbanbench.plugin.settings import TrainingSettings
 from urbanbench.plugin.specs import Context, Recipe
 from urbanbench.training.model import Model
+from urbanbench.training.parts import Objective
 from urbanbench.training.trained import CHECKPOINT_EVERY, Trained, checked_embedding
 
 Report = Callable[[float], object]
@@ -60,8 +61,11 @@ class Trainer:
         self.optimiser.zero_grad()
         result = self.model(self.steps)
         objective = self.model.objective(result)
-        self.model.balancer.backward(objective)
+        self.backward(objective)
         return result.embedding.detach(), objective.losses.detach()
+
+    def backward(self, objective: Objective) -> None:
+        self.model.balancer.backward(objective)
 
     def step(self) -> tuple[Tensor, Tensor]:
         outputs = self.gradients()

@@ -146,5 +146,6 @@ def urbanbench_adapter() -> list[Adapter]:
             settings=PromptSettings,
             prepare=describe_task,
             summary="RE-SAT's: a prompt from BERT's reading of the task",
+            ablations={"with random prompts": "prefix-prompt", "with random text": {"text": "random"}},
         )
     ]

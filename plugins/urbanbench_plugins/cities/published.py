@@ -100,7 +100,7 @@ def card(name: str) -> str:
 @hookimpl
 def urbanbench_dataset() -> list[Dataset]:
     return [
-        Dataset("nyc", nyc, summary="Manhattan, 180 regions", card=card("nyc")),
-        Dataset("chi", chi, summary="Chicago, 77 community areas", card=card("chi")),
-        Dataset("sf", sf, summary="San Francisco, 175 census tracts", card=card("sf")),
+        Dataset("nyc", nyc, summary="Manhattan, 180 regions", card=card("nyc"), damaged_view="landuse"),
+        Dataset("chi", chi, summary="Chicago, 77 community areas", card=card("chi"), damaged_view="poi"),
+        Dataset("sf", sf, summary="San Francisco, 175 census tracts", card=card("sf"), damaged_view="mobility"),
     ]

@@ -38,5 +38,6 @@ def urbanbench_method() -> list[Method]:
             citation="Sun, Qi, Chang, Fan, Karunasekera and Tanin. Urban Region Representation Learning with "
             "Attentive Fusion. ICDE 2024.",
             published=quotes("hafusion"),
+            studies=["robustness", "stability", "efficiency"],
         )
     ]

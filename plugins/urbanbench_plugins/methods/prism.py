@@ -34,5 +34,6 @@ def urbanbench_method() -> list[Method]:
             citation="Yang, Xu, Hu, Sun, Torp, Yang, Pedersen and Jensen. Rethinking Multi-View Fusion for "
             "Urban Representation Learning. PVLDB 20(3), arXiv 2610.31850.",
             published=quotes("prism"),
+            studies=["ablation", "balancers", "sweep", "views", "robustness", "routing", "stability", "efficiency"],
         )
     ]

@@ -40,5 +40,6 @@ def urbanbench_method() -> list[Method]:
             summary="Attention biased by proximity, with a text-guided prompt per task",
             citation="RE-SAT: Spatial-Aware Transformers with Semantic-Guided Prompting for Urban Region Embedding.",
             published=quotes("resat"),
+            studies=["ablation", "sweep", "transfer", "efficiency"],
         )
     ]

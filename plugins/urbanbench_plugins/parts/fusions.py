@@ -11,6 +11,8 @@ from urbanbench import City, Fusion, Part, Settings, Shape, Trace, hookimpl
 from urbanbench.nn import Linear
 from urbanbench_plugins.parts.blocks import MLP, SLOPE, Block
 
+SIZES = {"size": (32, 64, 96, 144, 216, 288)}
+
 
 class RegionSettings(Settings):
     size: int = Field(144, ge=1, description="The embedding's size.")
@@ -106,7 +108,16 @@ def concat(city: City, settings: RegionSettings, shape: Shape) -> Fusion:
 @hookimpl
 def urbanbench_fusion() -> list[Part]:
     return [
-        Part("dafusion", dafusion, settings=DAFusionSettings, summary="HAFusion's: one weight per view"),
-        Part("router", router, settings=RouterSettings, summary="PRISM's: each region keeps its top views"),
-        Part("concat", concat, settings=RegionSettings, summary="The views side by side, then a linear map"),
+        Part("dafusion", dafusion, settings=DAFusionSettings, summary="HAFusion's: one weight per view", sweeps=SIZES),
+        Part(
+            "router",
+            router,
+            settings=RouterSettings,
+            summary="PRISM's: each region keeps its top views",
+            ablations={"without routing": "concat"},
+            sweeps={**SIZES, "temperature": (0.1, 0.3, 0.5, 1.0, 2.0, 5.0), "top_k": (1, 2, 3)},
+        ),
+        Part(
+            "concat", concat, settings=RegionSettings, summary="The views side by side, then a linear map", sweeps=SIZES
+        ),
     ]

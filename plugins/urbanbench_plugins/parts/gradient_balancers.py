@@ -17,7 +17,8 @@ FRANK_WOLFE_ROUNDS, FRANK_WOLFE_TOLERANCE = 100, 1e-3
 
 class GradNormSettings(Settings):
     alpha: float = Field(1.5, ge=0, description="How strongly a slowly falling loss is favoured.")
-    weight_rate: float = Field(0.025, gt=0, description="The rate of the weights' own Adam.")
+    # At GradNorm's usual 0.025, one step multiplies a weight near the floor many times over, and training stalls.
+    weight_rate: float = Field(5e-4, gt=0, description="The rate of the weights' own Adam.")
 
 
 class GradNorm(Balancer):
@@ -170,7 +171,13 @@ def shortest_in_hull(gram: Array) -> Array:
 @hookimpl
 def urbanbench_balancer() -> list[Part]:
     return [
-        Part("gradnorm", GradNorm, settings=GradNormSettings, summary="Weights that even out the gradients' norms"),
+        Part(
+            "gradnorm",
+            GradNorm,
+            settings=GradNormSettings,
+            summary="Weights that even out the gradients' norms",
+            developed_on=["chi"],
+        ),
         Part("pcgrad", PCGrad, summary="Conflicting gradients are projected apart"),
         Part("mgda", MGDA, settings=MGDASettings, summary="The shortest combination of the gradients"),
     ]

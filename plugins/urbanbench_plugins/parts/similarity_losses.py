@@ -90,5 +90,11 @@ def urbanbench_loss() -> list[Part]:
     return [
         Part("mse", SquaredError, settings=SimilaritySettings, summary="Squared error of the similarities"),
         Part("mae", AbsoluteError, settings=AbsoluteSettings, summary="Absolute error of the similarities"),
-        Part("pid", PIDError, settings=PIDSettings, summary="PRISM's: squared error, its sum and its change"),
+        Part(
+            "pid",
+            PIDError,
+            settings=PIDSettings,
+            summary="PRISM's: squared error, its sum and its change",
+            ablations={"without PID": "mse"},
+        ),
     ]

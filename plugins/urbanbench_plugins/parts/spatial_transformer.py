@@ -104,5 +104,7 @@ def urbanbench_encoder() -> list[Part]:
             settings=SpatialSettings,
             summary="RE-SAT's encoder: attention biased towards nearby regions",
             needs=["views"],
+            ablations={"without spatial terms": {"spatial": False}},
+            sweeps={"beta": (0.2, 0.3, 0.4, 0.5, 0.6), "layers": (2, 3, 4)},
         )
     ]

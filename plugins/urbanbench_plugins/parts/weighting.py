@@ -58,6 +58,12 @@ class LearnedWeights(Balancer):
 def urbanbench_balancer() -> list[Part]:
     return [
         Part("sum", Balancer, summary="The plain sum"),
-        Part("uncertainty", Uncertainty, settings=UncertaintySettings, summary="Learned log variances"),
+        Part(
+            "uncertainty",
+            Uncertainty,
+            settings=UncertaintySettings,
+            summary="Learned log variances",
+            ablations={"without uncertainty weighting": "sum"},
+        ),
         Part("learned", LearnedWeights, summary="RE-SAT's: learned weights that sum to 1"),
     ]
