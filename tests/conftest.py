@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -55,6 +56,11 @@ def oracles():
 @pytest.fixture(scope="session")
 def raw_nyc():
     return folder_from("URBANBENCH_RAW_NYC", "exports from NYC Open Data")
+
+
+@pytest.fixture(scope="session")
+def program():
+    return lambda name: shutil.which(name) or lacking(f"install {name}")
 
 
 @pytest.fixture(scope="session")

@@ -2,10 +2,13 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from itertools import count
 from pathlib import Path
 
 import torch
 
+from urbanbench import Record
 from urbanbench.plugin.resolve import choose_methods
 
 ROOT = Path(__file__).parents[1]
@@ -25,6 +28,22 @@ ALL_RECIPES = [
 ]
 
 SMALL = {"width": 16, "inner": 24, "size": 12, "region_blocks": 1, "epochs": 35}
+SERIAL = count()
+
+
+def record(method="a", r2=0.5, **fields):
+    serial = next(SERIAL)
+    outcome = {"error": "it broke"} if r2 is None else {"metrics": {"mae": 1, "rmse": 2, "r2": r2}}
+    usual = {
+        **dict.fromkeys(["quick", "imported", "synthetic", "developed_here"], False),
+        **dict.fromkeys(["variant", "settings", "libraries"], {}),  # noqa: RUF024
+        **dict.fromkeys(["training_key", "data_hash", "device", "machine"], "x"),
+        **dict.fromkeys(["adapter", "own_adapter"], "ridge"),
+        **{"city": "chi", "task": "crime", "core": True, "protocol": "standard", "seed": 0, "threads": 1},
+        **{"key": str(serial), "method": method, "method_version": 1},
+        "timings": {"finished": datetime(2027, 1, 1, tzinfo=UTC) + timedelta(seconds=serial)},
+    }
+    return Record(**usual | outcome | fields)
 
 
 def small(*methods, **changes):

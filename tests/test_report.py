@@ -2,34 +2,16 @@
 
 import csv
 import json
-from datetime import UTC, datetime, timedelta
-from itertools import count
 
 import pytest
 
 import urbanbench
-from tests.helpers import ROOT
-from urbanbench import Leaderboard, Record, UserError
+from tests.helpers import ROOT, record
+from urbanbench import Leaderboard, UserError
 from urbanbench.records import read_record, read_records
 from urbanbench.training.trained import Trained
 
 STORED = ROOT / "tests" / "data" / "format1"
-SERIAL = count()
-
-
-def record(method="a", r2=0.5, **fields):
-    serial = next(SERIAL)
-    outcome = {"error": "it broke"} if r2 is None else {"metrics": {"mae": 1, "rmse": 2, "r2": r2}}
-    usual = {
-        **dict.fromkeys(["quick", "imported", "synthetic", "developed_here"], False),
-        **dict.fromkeys(["variant", "settings", "libraries"], {}),  # noqa: RUF024
-        **dict.fromkeys(["training_key", "data_hash", "device", "machine"], "x"),
-        **dict.fromkeys(["adapter", "own_adapter"], "ridge"),
-        **{"city": "chi", "task": "crime", "core": True, "protocol": "standard", "seed": 0, "threads": 1},
-        **{"key": str(serial), "method": method, "method_version": 1},
-        "timings": {"finished": datetime(2027, 1, 1, tzinfo=UTC) + timedelta(seconds=serial)},
-    }
-    return Record(**usual | outcome | fields)
 
 
 def tables(records, **options):
@@ -39,7 +21,9 @@ def tables(records, **options):
 
 
 def ranking(records, table=0, **options):
-    return [" / ".join(row).strip("| ") for row in tables(records, **options)[table]]
+    """Without the interval, the test and the cost."""
+    start = 3 + table
+    return [" / ".join(row[:start] + row[start + 3 :]).strip("| ") for row in tables(records, **options)[table]]
 
 
 def test_rows_rank_by_their_mean_over_core_cells():
@@ -115,12 +99,26 @@ def test_folders_merge_and_filters_narrow(tmp_path):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"format": 2}, "Upgrade urbanbench"), ({"metrics": None}, "corrupt"), ({"metrics": {"r2": "NaN"}}, "corrupt")],
+    [({"format": 3}, "Upgrade urbanbench"), ({"metrics": None}, "corrupt"), ({"metrics": {"r2": "NaN"}}, "corrupt")],
 )
 def test_an_unreadable_record_is_named(tmp_path, change, message):
     (tmp_path / "r.json").write_text(json.dumps(record().model_dump(mode="json") | change))
     with pytest.raises(UserError, match=rf"r\.json.*{message}"):
         read_record(tmp_path / "r.json")
+
+
+def test_records_of_format_2_open_whole():
+    """These files must never be regenerated either."""
+    folder = STORED.with_name("format2")
+    stored = [json.loads(path.read_text()) for path in sorted((folder / "records").iterdir())]
+    opened = read_records(folder)
+    assert all(
+        each.items() <= record.model_dump(mode="json").items() for each, record in zip(stored, opened, strict=True)
+    )
+    assert {(bool(each.tuned), bool(each.condition), bool(each.label_free_groups)) for each in opened} == {
+        (True, False, True),
+        (False, True, False),
+    }
 
 
 def test_files_of_format_1_open_whole():

@@ -6,11 +6,15 @@ from .commands.catalogue import load_city as load_city
 from .commands.catalogue import show as show
 from .commands.conformance import check as check
 from .commands.evaluate import evaluate as evaluate
+from .commands.leaderboard import compare as compare
 from .commands.leaderboard import leaderboard as leaderboard
 from .commands.new_plugin import new_plugin as new_plugin
 from .commands.profile import profile as profile
 from .commands.run import run as run
+from .commands.study import study as study
 from .commands.tune import tune as tune
+from .commands.verify import Verdict as Verdict
+from .commands.verify import verify as verify
 from .data.city import Array as Array
 from .data.city import City as City
 from .data.city import LabelledCity as LabelledCity
@@ -38,8 +42,10 @@ from .plugin.specs import Recipe as Recipe
 from .plugin.specs import Supervised as Supervised
 from .records import Record as Record
 from .report.board import Leaderboard as Leaderboard
+from .report.comparison import Comparison as Comparison
 from .report.profiles import Profiles as Profiles
 from .report.search import SearchReport as SearchReport
+from .report.study import StudyReport as StudyReport
 from .training.parts import Balancer as Balancer
 from .training.parts import Encoder as Encoder
 from .training.parts import Forward as Forward

@@ -14,6 +14,7 @@ from urbanbench import cli_options as options
 from urbanbench.errors import RunFailed, UserError
 
 FAILED_RUNS, MISTAKE, INTERRUPTED = 1, 2, 130
+FORMATS = {".md": "markdown", ".html": "html", ".tex": "latex", ".csv": "csv"}
 
 
 class Commands(click.Group):
@@ -67,10 +68,10 @@ def conclude(board: "urbanbench.Leaderboard | urbanbench.Profiles", form: str | 
 @options.methods
 @options.cities
 @options.tasks
-@click.option("--seeds", type=int, help="How many seeds, from 0.  [default: 3, or 1 with --quick]")
+@options.seeds
 @options.protocols
 @options.settings
-@click.option("--quick", is_flag=True, default=None, help="One seed and a tenth of the epochs.")
+@options.quick
 @options.device
 @options.jobs
 @options.threads
@@ -117,25 +118,96 @@ def evaluate(form: str | None, **arguments: Any) -> None:
 @options.protocols
 @options.cities
 @options.tasks
-@options.form
-@click.option("-o", "--output", type=click.Path(path_type=Path), help="Write to this file.")
+@options.published
+@options.formats(*FORMATS.values())
+@click.option(
+    "-o", "--output", type=click.Path(path_type=Path), help="Write to this file, by default as its ending says."
+)
 def leaderboard(results: tuple[str, ...], form: str | None, output: Path | None, **filters: Any) -> None:
     """Rank the records in results folders.
 
     \b
     Example:
-      urbanbench leaderboard results --format csv -o scores.csv
+      urbanbench leaderboard results --with-published -o board.html
     """
-    from urbanbench.files import atomic_write
+    from urbanbench.files import write_text
 
-    board = urbanbench.leaderboard(results or "results", **filters)
-    as_csv = form == "csv" or (form is None and output is not None and output.suffix.lower() == ".csv")
-    text = board.csv() if as_csv else board.markdown()
+    board = urbanbench.leaderboard(results or None, **filters)
+    text = getattr(board, form or FORMATS.get(output.suffix.lower() if output else "", "markdown"))()
     if output is None:
         emit(text)
     else:
-        with atomic_write(output) as file:
-            file.write(text.encode())
+        write_text(output, text)
+
+
+@commands.command()
+@click.argument("first")
+@click.argument("second")
+@click.argument("results", nargs=-1)
+@options.protocols
+@options.cities
+@options.tasks
+@options.published
+def compare(results: tuple[str, ...], **arguments: Any) -> None:
+    """Say whether one method beats another, and what the data could have shown.
+
+    \b
+    Example:
+      urbanbench compare prism hafusion --with-published
+    """
+    emit(str(urbanbench.compare(results=results or None, **arguments)))
+
+
+@commands.command()
+@click.argument("record")
+@click.option("--city", metavar="FOLDER", help="The folder of a city that is not built in.")
+@options.device
+@options.plugins
+def verify(**arguments: Any) -> None:
+    """Run a record's result again, and say whether it holds.
+
+    \b
+    Example:
+      urbanbench verify results/records/raw.ridge.chi.crime.standard.seed0.*.json
+    """
+    verdict = urbanbench.verify(**arguments)
+    emit(str(verdict))
+    if not verdict.holds:
+        sys.exit(FAILED_RUNS)
+
+
+@commands.command()
+@click.argument("name")
+@options.cities
+@options.methods
+@options.tasks
+@options.seeds
+@click.option("--protocol", default="standard", metavar="NAME", help="standard, spatial or paper.  [default: standard]")
+@click.option("--setting", metavar="NAME", help="sweep: the setting.  [default: every preset]")
+@click.option("--values", metavar="LIST", help="sweep: its values. balancers: their names. robustness: the ratios.")
+@click.option("--view", metavar="NAME", help="robustness: the view to damage.  [default: the city's]")
+@click.option("--source", metavar="CITY", help="transfer: the city to train on.  [default: the first of --cities]")
+@options.settings
+@options.quick
+@options.device
+@options.jobs
+@options.threads
+@options.scheduler
+@options.plugins
+@options.out
+def study(**arguments: Any) -> None:
+    """Run a study, and write its table and figure. Run it again to resume.
+
+    NAME is ablation, balancers, sweep, views, robustness, transfer, routing, stability or efficiency.
+
+    \b
+    Example:
+      urbanbench study ablation --cities chi --quick
+    """
+    report = urbanbench.study(**arguments)
+    emit(str(report))
+    if report.failures:
+        sys.exit(FAILED_RUNS)
 
 
 @commands.command()

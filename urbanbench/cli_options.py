@@ -20,6 +20,11 @@ def changes(context: click.Context, option: click.Parameter, given: tuple[str, .
     return {key: value.strip() for key, _, value in (text.partition("=") for text in given)}
 
 
+def formats(*names: str) -> Callable[[Any], Any]:
+    choice = click.Choice(names, case_sensitive=False)
+    return click.option("--format", "form", type=choice, help="How to print the table.  [default: markdown]")
+
+
 methods = several("--methods", metavar="NAMES", help="Such as prism,hafusion+router+lasso.")
 cities = several("--cities", metavar="NAMES", help="Such as nyc,chi or demo, or a folder.")
 method = click.option("--method", required=True, metavar="NAME", help="Such as multikernel.")
@@ -44,9 +49,7 @@ jobs = click.option("--jobs", type=int, help="Worker processes; 0 for none.  [de
 scheduler = click.option("--scheduler", metavar="ADDRESS", help="Run on this dask.distributed cluster.")
 threads = click.option("--threads", type=int, help="Threads for each worker.  [default: 1]")
 out = click.option("--out", metavar="FOLDER", help="The results folder.  [default: results]")
-form = click.option(
-    "--format",
-    "form",
-    type=click.Choice(["markdown", "csv"], case_sensitive=False),
-    help="How to print the table.  [default: markdown]",
-)
+seeds = click.option("--seeds", type=int, help="How many seeds, from 0.  [default: 3, or 1 with --quick]")
+quick = click.option("--quick", is_flag=True, default=None, help="One seed and a tenth of the epochs.")
+published = click.option("--with-published", is_flag=True, help="Add the records that ship with urbanbench.")
+form = formats("markdown", "csv")

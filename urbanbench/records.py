@@ -32,6 +32,16 @@ class Groups(Strict):
     squared_error: list[float]
     squared_deviation: list[float]
 
+    @model_validator(mode="after")
+    def _aligned(self) -> Self:
+        if len({len(sums) for _, sums in self}) > 1 or not sum(self.squared_deviation) > 0:
+            raise ValueError("its sums must be equal in number, and the labels must vary")
+        return self
+
+    @property
+    def r2(self) -> float:
+        return 1 - sum(self.squared_error) / sum(self.squared_deviation)
+
 
 class Timings(Strict):
     """The only part of a record that differs between two runs on one machine."""

@@ -3,6 +3,7 @@
 import platform
 import re
 from dataclasses import dataclass
+from pathlib import Path
 
 import psutil
 from loky import cpu_count
@@ -34,12 +35,19 @@ def find_hardware(device: str, threads: int) -> Hardware:
         raise UserError(f"Unknown device '{device}'. Choose auto, cpu, cuda, or a card such as cuda:1.")
     system = f"{platform.system()} {platform.machine()}"
     if device == "cpu":
-        return Hardware(device, threads, f"{system} {torch.backends.cpu.get_cpu_capability()}")
+        return Hardware(device, threads, f"{system} {_processor()} {torch.backends.cpu.get_cpu_capability()}")
     if (torch.device(device).index or 0) >= torch.cuda.device_count():
         raise UserError(
             f"There is no device '{device}': torch sees {torch.cuda.device_count()} GPUs. Use --device cpu."
         )
     return Hardware(device, threads, f"{system} {torch.cuda.get_device_name(device)}")
+
+
+def _processor() -> str:
+    """Libraries choose their kernels by processor, and that changes the last digits."""
+    listing = Path("/proc/cpuinfo")
+    model = listing.exists() and re.search(r"model name\s*: (.*)", listing.read_text())
+    return model[1] if model else platform.processor()
 
 
 def default_jobs(hardware: Hardware, regions: int) -> int:

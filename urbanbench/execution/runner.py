@@ -208,10 +208,10 @@ class _Runner:
 
 
 def _score(evaluations: Sequence[Evaluation], trained: Trained, report: Report) -> list[dict[str, Any]]:
-    return [
-        vars(scores) | {"seconds": (trained.seconds, scores.seconds), "loss_weights": trained.loss_weights}
-        for scores in score_together(evaluations, trained)
-    ]
+    found = score_together(evaluations, trained)
+    # Tasks that share their fits share the time too.
+    seconds = trained.seconds, sum(scores.seconds for scores in found) / len(found)
+    return [vars(scores) | {"seconds": seconds, "loss_weights": trained.loss_weights} for scores in found]
 
 
 def _cost(job: Job) -> float:

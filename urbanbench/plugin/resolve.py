@@ -111,10 +111,15 @@ class MethodChoice:
 
     def changed(self, changes: Changes) -> "MethodChoice":
         """The same method with further changes, which win over the user's."""
-        return self._again(self.typed, {k: v for k, v in self.changes.items() if k not in changes} | dict(changes))
+        choice = self._again(self.typed, {k: v for k, v in self.changes.items() if k not in changes} | dict(changes))
+        for name in sorted(changes.keys() - (known := choice.setting_names())):
+            raise _unknown_setting(self.typed, name, known)
+        return choice
 
     def with_part(self, slot: str, name: str) -> "MethodChoice":
         """The same method with another part in one slot."""
+        if slot == METHOD:
+            raise UserError(f"An ablation of '{self.typed}' itself must be changes to its settings, not '{name}'.")
         if slot not in SWAPPABLE:
             return self.changed({slot: name})
         if self.setup().slots[slot].entry.name == name:
@@ -210,8 +215,12 @@ def choose_methods(registry: Registry, names: list[str], changes: Changes) -> li
             raise UserError(f"The setting '{key}' is for '{target}', which is not among the methods asked for.")
         known = set().union(*(settings[choice] for choice in reached))
         if setting not in known:
-            raise unknown(f"setting of '{target}':", setting, {name.rpartition(".")[2] for name in known})
+            raise _unknown_setting(target, setting, known)
     return choices
+
+
+def _unknown_setting(method: str, setting: str, known: set[str]) -> UserError:
+    return unknown(f"setting of '{method}':", setting, {name.rpartition(".")[2] for name in known})
 
 
 def default_adapter(registry: Registry, name: str) -> Slot:

@@ -4,7 +4,7 @@ import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from urbanbench.files import atomic_write
 
@@ -30,7 +30,7 @@ def drawing(size: tuple[float, float], *paths: Path) -> Iterator["Figure"]:
     import matplotlib
     from matplotlib.figure import Figure
 
-    style = {
+    style: Any = {
         # Users' names stay text, even with a dollar sign in them.
         "text.parse_math": False,
         "axes.spines.top": False,

@@ -35,8 +35,7 @@ def check_map(path: Path, city: str, *, has_polygons: bool) -> None:
 
 
 def draw(path: Path, title: str, polygons: Any, panels: Sequence[Panel]) -> None:
-    metric = polygons.to_crs(polygons.estimate_utm_crs())
-    left, bottom, right, top = metric.total_bounds
+    left, bottom, right, top = _in_metres(polygons).total_bounds
     columns = min(len(panels), PANELS_PER_ROW)
     rows = math.ceil(len(panels) / columns)
     height = 3.6 * np.clip((top - bottom) / (right - left), 0.5, 1.8) + 0.5
@@ -46,9 +45,17 @@ def draw(path: Path, title: str, polygons: Any, panels: Sequence[Panel]) -> None
             axes = figure.add_subplot(rows, columns, index + 1, title=panel.title)
             colours = _colours(panel)
             faces = colours.to_rgba(np.ma.masked_invalid(panel.values))
-            metric.plot(ax=axes, color=faces, edgecolor="#555555", linewidth=min(0.3, 100 / len(metric)))
-            axes.set_axis_off()
+            paint(axes, polygons, faces)
             figure.colorbar(colours, ax=axes, shrink=0.7)
+
+
+def paint(axes: Any, polygons: Any, faces: Any) -> None:
+    _in_metres(polygons).plot(ax=axes, color=faces, edgecolor="#555555", linewidth=min(0.3, 100 / len(polygons)))
+    axes.set_axis_off()
+
+
+def _in_metres(polygons: Any) -> Any:
+    return polygons.to_crs(polygons.estimate_utm_crs())
 
 
 def _colours(panel: Panel) -> Any:

@@ -10,6 +10,8 @@ def flat_rows(sections: Sequence[Section]) -> Iterator[dict[str, object]]:
         for row in section.rows + section.clusterings:
             for cell, pool in sorted(row.pools.items()):
                 record = pool.records[0]
+                scored = "r2" in (record.metrics or ()) and not pool.failed
+                low, high = (scored and pool.estimate.interval) or (None, None)
                 yield {
                     "method": row.method,
                     "variant": record.variant_label,
@@ -31,4 +33,9 @@ def flat_rows(sections: Sequence[Section]) -> Iterator[dict[str, object]]:
                     "method_version": record.method_version,
                     "settings_hash": record.settings_hash,
                     "data_hash": cell.data_hash,
+                    "r2_low": low,
+                    "r2_high": high,
+                    "seconds": row.seconds([cell]),
+                    "tuned": record.tuned and str(record.tuned),
+                    "tuned_here": pool.tuned_here,
                 }

@@ -1,12 +1,17 @@
 """Records pooled into rows and cells, and ranked."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from statistics import fmean, stdev
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from statistics import fmean
 from typing import NamedTuple
 
+from urbanbench.files import digest
 from urbanbench.records import CLUSTERING, Record
+from urbanbench.report import estimates
+from urbanbench.report.document import deviation
+from urbanbench.report.estimates import Estimate
 
 PROBE = "ridge"
 
@@ -32,7 +37,16 @@ class Pool:
         return fmean(values) if (values := self.values(metric)) else None
 
     def deviation(self, metric: str) -> float | None:
-        return stdev(values) if len(values := self.values(metric)) > 1 else None
+        return deviation(self.values(metric))
+
+    @cached_property
+    def estimate(self) -> Estimate:
+        """Only for a pool in which no seed failed."""
+        return estimates.r2(self.records)
+
+    @property
+    def tuned_here(self) -> bool:
+        return any(record.tuned_here for record in self.records)
 
     @property
     def label_free_r2(self) -> float | None:
@@ -59,7 +73,15 @@ class Row:
 
     @property
     def label(self) -> str:
-        return f"{self.method} ({'; '.join(self.notes)})" if self.notes else self.method
+        return self.noted(self.method)
+
+    @property
+    def name(self) -> str:
+        """As one would type it: the adapter is left out if it is the method's own."""
+        return self.noted(self.method if self.adapter == self.example.own_adapter else f"{self.method}+{self.adapter}")
+
+    def noted(self, name: str) -> str:
+        return f"{name} ({'; '.join(self.notes)})" if self.notes else name
 
     @property
     def example(self) -> Record:
@@ -70,9 +92,46 @@ class Row:
         pools = (self.pools[cell] for cell in cells if cell in self.pools)
         return [fmean(pool.values("r2")) for pool in pools if not pool.failed]
 
-    def overall(self, cells: Sequence[Cell]) -> float | None:
-        scores = self.covered(cells)
-        return fmean(scores) if len(scores) == len(cells) else None
+    def is_ranked(self, cells: Sequence[Cell]) -> bool:
+        return len(self.covered(cells)) == len(cells) and not any(self.pools[cell].tuned_here for cell in cells)
+
+    def overall(self, cells: Sequence[Cell]) -> Estimate:
+        return estimates.mean([self.pools[cell].estimate for cell in cells])
+
+    def seconds(self, cells: Sequence[Cell]) -> float | None:
+        """One seed's training, and its scoring on these cells, in the mean city. An imported row's is unknown."""
+        if self.example.imported:
+            return None
+        training, scoring = {}, 0.0
+        for cell in cells:
+            timings = [record.timings for record in self.pools[cell].records]
+            training[cell.city] = fmean(each.training_seconds for each in timings)
+            scoring += fmean(each.evaluation_seconds for each in timings)
+        return (sum(training.values()) + scoring) / len(training)
+
+
+class Standing(NamedTuple):
+    """`verdict` is `best`, `tied`, `behind`, or `untested` where one seed cannot show that a gap is real."""
+
+    row: Row
+    rank: int | None = None
+    estimate: Estimate | None = None
+    verdict: str = "-"
+
+
+def standings(rows: Sequence[Row], cells: Sequence[Cell]) -> Iterator[Standing]:
+    """`rows` have the best first."""
+    ranked = [(row, row.overall(cells)) for row in rows if row.is_ranked(cells)]
+    for row, estimate in ranked:
+        gap = ranked[0][1] - estimate
+        if row is ranked[0][0]:
+            verdict = "best"
+        elif gap.interval and not gap.sign:
+            verdict = "tied"
+        else:
+            verdict = "behind" if gap.sign and gap.sees_seed_noise else "untested"
+        yield Standing(row, 1 + sum(other.value > estimate.value for _, other in ranked), estimate, verdict)
+    yield from (Standing(row) for row in rows if not row.is_ranked(cells))
 
 
 @dataclass(frozen=True)
@@ -92,6 +151,21 @@ class Section:
     ranked_cells: list[Cell]
     rows: list[Row]
     clusterings: list[Row]
+
+    @property
+    def circumstances(self) -> tuple[str, bool, bool]:
+        return self.protocol, self.quick, self.synthetic
+
+    @property
+    def clustered_cells(self) -> list[Cell]:
+        return sorted({cell for row in self.clusterings for cell in row.pools})
+
+    def narrowed(self, city: str, task: str) -> "Section":
+        """Ranked on one city or task alone. An empty name stands for all."""
+        cells = [cell for cell in self.cells if city in ("", cell.city) and task in ("", cell.task)]
+        ranked = [cell for cell in cells if task or cell in self.ranked_cells] or cells
+        rows = [replace(row, pools={cell: row.pools[cell] for cell in cells if cell in row.pools}) for row in self.rows]
+        return replace(self, cells=cells, ranked_cells=ranked, rows=_ranked([row for row in rows if row.pools], ranked))
 
     @property
     def embeddings(self) -> list[Row]:
@@ -128,15 +202,20 @@ def _rows(records: list[Record]) -> list[Row]:
     def namesakes(record: Record) -> tuple[object, ...]:
         return record.method, record.method_version, record.variant_label, record.imported, record.adapter
 
-    versions, settings = defaultdict(set), defaultdict(set)
+    versions, settings, searches = defaultdict(set), defaultdict(set), defaultdict(set)
     for record in records:
+        searches[record.method, record.adapter, str(record.tuned)].add(record.variant_label)
         versions[record.method, record.imported].add(record.method_version)
         settings[namesakes(record), record.city].add(record.settings_hash)
 
     rows: dict[tuple[object, ...], Row] = {}
     for record in sorted(records, key=lambda record: record.seed):
+        rivals = len(searches[record.method, record.adapter, str(record.tuned)]) > 1
         possible = {
-            record.variant_label: bool(record.variant),
+            # A search changes too many settings to list.
+            record.variant_label: bool(record.variant) and not record.tuned,
+            str(record.tuned): bool(record.tuned),
+            f"variant {digest(record.variant)[:6]}": bool(record.tuned) and rivals,
             "imported": record.imported,
             f"version {record.method_version}": len(versions[record.method, record.imported]) > 1,
             f"settings {record.settings_hash[:6]}": len(settings[namesakes(record), record.city]) > 1,
@@ -149,7 +228,7 @@ def _rows(records: list[Record]) -> list[Row]:
 
 def _ranked(rows: list[Row], cells: list[Cell]) -> list[Row]:
     def order(row: Row) -> tuple[object, ...]:
-        overall = row.overall(cells)
-        return overall is None, -(overall or 0), row.label, row.adapter
+        scores = row.covered(cells)
+        return not row.is_ranked(cells), -len(scores), -sum(scores), row.label, row.adapter
 
     return sorted(rows, key=order)

@@ -26,6 +26,7 @@ log = logging.getLogger("urbanbench")
 # Apart from each other, and from the seeds that leaderboards use.
 SEARCH_SEED, FIRST_FRESH_SEED = 1000, 2000
 OPENING_TRIALS, UNPRUNED_TRIALS = 6, 3
+EARLY_STEP = 1
 FINISHED = (TrialState.COMPLETE, TrialState.PRUNED, TrialState.FAIL)
 
 
@@ -68,7 +69,8 @@ class Search:
         )
         # Other data, code or ranges make another search in the same journal.
         name = digest([unit.key for unit in candidates.units({})], repr(space.distributions))
-        pruner = optuna.pruners.MedianPruner(n_startup_trials=UNPRUNED_TRIALS)
+        # The better half goes on. A median of the finished trials alone would rise until it pruned nearly all.
+        pruner = optuna.pruners.SuccessiveHalvingPruner(min_resource=EARLY_STEP, reduction_factor=2)
         self._study = optuna.create_study(
             storage=self._storage, study_name=name, direction="maximize", pruner=pruner, load_if_exists=True
         )
@@ -93,8 +95,10 @@ class Search:
         changes, score, state = self._space.changes(trial.params), None, TrialState.COMPLETE
         try:
             if shortened := self._candidates.shortened(changes):
-                trial.report(*scores_by_seed((yield self._candidates.units(shortened))), step=0)
-                state = TrialState.PRUNED if trial.should_prune() else state
+                (early_score,) = scores_by_seed((yield self._candidates.units(shortened)))
+                trial.report(early_score, EARLY_STEP)
+                if trial.should_prune() and trial.number >= UNPRUNED_TRIALS:
+                    state = TrialState.PRUNED
             if state == TrialState.COMPLETE:
                 (score,) = scores_by_seed((yield self._candidates.units(changes)))
         except UserError as error:
@@ -106,7 +110,7 @@ class Search:
         return Trial(
             trial.number,
             self._space.changes(trial.params),
-            trial.intermediate_values.get(0),
+            trial.intermediate_values.get(EARLY_STEP),
             trial.value if trial.state == TrialState.COMPLETE else None,
             trial.user_attrs.get("error"),
         )
