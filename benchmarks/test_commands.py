@@ -43,6 +43,11 @@ def test_leaderboard_command(benchmark, many):
     time_command(benchmark, "leaderboard", many)
 
 
+@pytest.mark.parametrize("form", ["html", "latex"])
+def test_leaderboard_formats(benchmark, many, form):
+    time_command(benchmark, "leaderboard", many, f"--format={form}")
+
+
 def test_leaderboard_function(benchmark, many):
     benchmark.group = "commands"
     assert "raw0" in benchmark(lambda: urbanbench.leaderboard(many).markdown())

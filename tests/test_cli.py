@@ -94,7 +94,7 @@ def test_results_go_to_stdout_a_failure_gives_status_1_and_reports_need_no_torch
     assert "chatter from a plugin" in done.stderr
     assert "Failed: raises on demo:20" in done.stderr
 
-    script = "import sys; sys.modules.update(torch=None, numpy=None, pluggy=None); import urbanbench.__main__"
+    script = "import sys; sys.modules.update(torch=None, pandas=None, pluggy=None); import urbanbench.__main__"
     for arguments in (["--help"], ["leaderboard", "-o", "board.csv"]):
         subprocess.run([sys.executable, "-c", script, *arguments], cwd=tmp_path, check=True)
     assert (tmp_path / "board.csv").read_text() == done.stdout

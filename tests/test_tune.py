@@ -76,6 +76,13 @@ def test_a_time_budget_starts_no_late_trial(tmp_path, no_files):
     assert len(tune(tmp_path, minutes=1e-9).trials) == 3
 
 
+def test_a_corrupt_journal_is_named(tmp_path, no_files):
+    journal = tune(tmp_path, trials=2).folder / "journal.log"
+    journal.write_text("{\n" + journal.read_text())
+    with pytest.raises(UserError, match=r"journal\.log is corrupt"):
+        tune(tmp_path, trials=2)
+
+
 def test_luck_is_seldom_recommended_and_a_large_gain_is():
     draws = np.random.default_rng(0).normal(0, 0.035, (2000, 4, 3))
 

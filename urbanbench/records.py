@@ -57,9 +57,10 @@ class Tuning(Strict):
     city: str
     data_hash: str
     trials: int
+    quick: bool = False
 
     def __str__(self) -> str:
-        return f"tuned on {self.city}, {self.trials} trials"
+        return f"tuned on {self.city}, {self.trials} {'quick ' * self.quick}trials"
 
 
 class Record(Strict):

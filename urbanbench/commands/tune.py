@@ -101,9 +101,8 @@ def tune(
             rerun.append(Finalist(trial, [], str(error)))
     report = SearchReport(
         method=choice.typed,
-        tuning=Tuning(city=regions.name, data_hash=regions.fingerprint, trials=len(done)),
+        tuning=Tuning(city=regions.name, data_hash=regions.fingerprint, trials=len(done), quick=quick),
         tasks=[task.name for task in subject.tasks],
-        quick=quick,
         fixed=choice.changes,
         plugins=asked.plugins,
         trials=done,

@@ -73,7 +73,6 @@ class SearchReport:
     method: str
     tuning: Tuning
     tasks: Sequence[str]
-    quick: bool
     fixed: Mapping[str, Any]
     plugins: Sequence[Path]
     trials: Sequence[Trial]
@@ -134,7 +133,7 @@ class SearchReport:
             for each in self.finalists
         ]
         blocks = [
-            f"# {escape(f'{self.method}, {self.tuning}')}{' (quick)' if self.quick else ''}",
+            "# " + escape(f"{self.method}, {self.tuning}"),
             f"{pruned} pruned and {failed} failed. The score is the mean R² of {escape(', '.join(self.tasks))} "
             "under the standard protocol.",
             table(["", "changes", "in the search", f"on {len(self.best.scores)} fresh seeds"], rows, 2),
@@ -148,7 +147,7 @@ class SearchReport:
         return f"{self.markdown()}\nThe settings of {self.best.name} are in {self.config}, for 'run --config'.\n"
 
     def write(self) -> None:
-        # TOML has no None, and a setting is only ever changed to None on purpose, so that must not pass in silence.
+        # TOML has no None.
         settings = {name: value for name, value in self.settings.items() if value is not None}
         omitted = "".join(f"# Also set {name} to None.\n" for name in self.settings if name not in settings)
         plugins = {"plugins": [str(path.resolve()) for path in self.plugins]} if self.plugins else {}

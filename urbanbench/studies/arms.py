@@ -112,7 +112,7 @@ def robustness(choice: MethodChoice, subject: Subject, options: Options) -> Iter
     for damage in DAMAGES:
         for ratio in sorted(set(asked) - {0}) or (MISSING_RATIOS if damage == "missing" else OTHER_RATIOS):
             condition = {"view": view, "damage": damage, "ratio": ratio}
-            yield Arm(f"{view}: {damage} {ratio:g}", choice, condition, f"{view}: {damage}", ratio)
+            yield Arm(f"{view}: {damage} {ratio:g}", choice, condition, f"{damage} ({view})", ratio)
 
 
 def transfer(choice: MethodChoice, subject: Subject, options: Options) -> Iterator[Arm]:

@@ -9,10 +9,10 @@ from pathlib import Path
 from statistics import fmean
 
 import optuna
-from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
+from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock, JournalStorage
 from optuna.trial import TrialState
 
-from urbanbench.errors import UserError
+from urbanbench.errors import UserError, describe
 from urbanbench.execution.plan import Planner, Subject, Unit
 from urbanbench.execution.runner import Errand
 from urbanbench.files import digest
@@ -64,9 +64,12 @@ class Search:
     def __init__(self, candidates: Candidates, space: Space, journal: Path) -> None:
         self._candidates, self._space = candidates, space
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self._storage = optuna.storages.JournalStorage(
-            JournalFileBackend(str(journal), JournalFileOpenLock(str(journal)))
-        )
+        try:
+            self._storage = JournalStorage(JournalFileBackend(str(journal), JournalFileOpenLock(str(journal))))
+        except ValueError as error:
+            raise UserError(
+                f"The journal {journal} is corrupt ({describe(error)}). Delete it: its trials' runs are kept elsewhere."
+            ) from error
         # Other data, code or ranges make another search in the same journal.
         name = digest([unit.key for unit in candidates.units({})], repr(space.distributions))
         # The better half goes on. A median of the finished trials alone would rise until it pruned nearly all.
@@ -104,7 +107,9 @@ class Search:
         except UserError as error:
             trial.set_user_attr("error", str(error))
             state = TrialState.FAIL
-        log.info("%s", self._described(self._study.tell(trial, score, state)))
+        except optuna.exceptions.UpdateFinishedTrialError:
+            return  # Another command on this journal was running it.
+        log.info("%s", self._described(self._study.tell(trial, score, state, skip_if_finished=True)))
 
     def _described(self, trial: optuna.trial.FrozenTrial) -> Trial:
         return Trial(

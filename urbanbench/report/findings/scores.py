@@ -144,10 +144,13 @@ class Scores(Findings):
         # Ratios start from the reference, on a true scale. A setting's values may be of any kind, and stand evenly.
         ratios = not outcomes[0].curve
         ticks = list(dict.fromkeys(str(each.x) for each in outcomes))
-        for method in dict.fromkeys(each.method for each in outcomes):
+        shown = list(dict.fromkeys(each.method for each in outcomes))
+        for index, method in enumerate(shown):
+            # A little apart, so that no error bar hides another.
+            nudge = (index - (len(shown) - 1) / 2) * 0.016 * (1 if ratios else len(ticks))
             points = [(each, each.by_seed(column)) for each in outcomes if each.method == method]
             axes.errorbar(
-                [each.x if ratios else ticks.index(str(each.x)) for each, scores in points if scores],
+                [nudge + (each.x if ratios else ticks.index(str(each.x))) for each, scores in points if scores],
                 [fmean(scores) for _, scores in points if scores],
                 [deviation(scores) or 0 for _, scores in points if scores],
                 label=method,
@@ -158,7 +161,8 @@ class Scores(Findings):
             axes.set_xticks(range(len(ticks)), ticks, fontsize="small")
         if column == FLOPS:
             axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
-        axes.set(xlabel="ratio" if ratios else outcomes[0].curve, ylabel=FLOPS if column == FLOPS else "R²")
+        score = "R² ± seeds' deviation" if any(len(each.by_seed()) > 1 for each in outcomes) else "R²"
+        axes.set(xlabel="ratio" if ratios else outcomes[0].curve, ylabel=FLOPS if column == FLOPS else score)
         axes.grid(axis="y", alpha=0.3)
 
 
