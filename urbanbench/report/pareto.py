@@ -29,4 +29,5 @@ def draw_front(axes: Any, points: Sequence[Point]) -> None:
     for index, point in enumerate(points):
         axes.errorbar(point.cost, point.score, point.deviation, linestyle="", label=point.name, **series_style(index))
     axes.margins(0.1)
+    axes.locator_params("x", nbins=5)
     axes.grid(alpha=0.3)
