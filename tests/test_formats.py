@@ -70,7 +70,7 @@ def test_filters_rank_again_and_protocols_stay_apart(page):
 def test_columns_sort_as_numbers_both_ways(page):
     header = page.locator("table:visible").first.get_by_role("button", name="seconds")
     header.click()
-    assert column(page, 6) == ["2", "10", "90"]
+    assert column(page, 7) == ["2", "10", "90"]
     header.click()
     assert column(page, 2) == ["slow", ODD, "fast"]
 

@@ -21,9 +21,9 @@ def tables(records, **options):
 
 
 def ranking(records, table=0, **options):
-    """Without the interval, the test and the cost."""
+    """Without the interval, the test, the seeds and the cost."""
     start = 3 + table
-    return [" / ".join(row[:start] + row[start + 3 :]).strip("| ") for row in tables(records, **options)[table]]
+    return [" / ".join(row[:start] + row[start + 4 :]).strip("| ") for row in tables(records, **options)[table]]
 
 
 def test_rows_rank_by_their_mean_over_core_cells():

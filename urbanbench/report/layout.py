@@ -65,9 +65,11 @@ def ranking(section: Section, rows: Sequence[Row], *, adapters: bool) -> Table:
         mean = number(estimate.value) if estimate else _why_unranked(row, cells)
         names = [str(rank or "-"), row.label, *[row.adapter] * adapters]
         scores = [_mean_score(row, shown) for shown in columns.values()]
-        lines.append([*names, mean, interval(estimate), verdict, _cost(row.seconds(cells) if rank else None), *scores])
+        seeds = min(pool.seeds for cell, pool in row.pools.items() if cell in cells or not rank)
+        cost = _cost(row.seconds(cells) if rank else None)
+        lines.append([*names, mean, interval(estimate), verdict, str(seeds), cost, *scores])
     names = ["rank", "method", *["adapter"] * adapters]
-    return Table([*names, "mean", "95% interval", "against the best", "seconds", *columns], lines, len(names))
+    return Table([*names, "mean", "95% interval", "vs best", "seeds", "seconds", *columns], lines, len(names))
 
 
 def _why_unranked(row: Row, cells: Sequence[Cell]) -> str:
@@ -83,7 +85,7 @@ def legend(section: Section) -> Iterator[Block]:
     sentences = {
         "± is the standard deviation over seeds. Intervals cover seeds and groups of regions.": True,
         "A tied row cannot be told from the best by a paired test at the 5% level.": len(section.rows) > 1,
-        "With one seed, they cover regions alone, and no row is called behind.": any(
+        "With one seed the interval covers regions alone, so such a row is never called behind.": any(
             pool.seeds == 1 for row in section.rows for pool in row.pools.values()
         ),
         "Seconds are for one seed on one city, training and scoring.": True,
