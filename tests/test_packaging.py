@@ -33,6 +33,9 @@ def test_the_wheel_runs_the_main_job(tmp_path, mirror, tiny_bert):
     done = subprocess.run([sys.executable, "-c", script, *job], cwd=tmp_path, env=environment, capture_output=True)
     assert done.returncode == 0, done.stderr
     assert len(list(tmp_path.glob("results/records/*.json"))) == 6
+    board = ["leaderboard", "--with-published", "--format=html"]
+    done = subprocess.run([sys.executable, "-c", script, *board], cwd=tmp_path, env=environment, capture_output=True)
+    assert b"<td>multikernel</td>" in done.stdout, done.stderr
 
 
 def test_the_example_plugin_installs_runs_and_leaves_its_records_behind(tmp_path):

@@ -25,6 +25,7 @@ from urbanbench.report.findings import Findings
 from urbanbench.report.table import Pool
 
 MEAN, FLOPS = "mean of the tasks", "GFLOP per step"
+NARROWEST_AXIS = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,6 +162,8 @@ class Scores(Findings):
             axes.set_xticks(range(len(ticks)), ticks, fontsize="small")
         if column == FLOPS:
             axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
+        else:
+            axes.set_ylim(_widened(*axes.get_ylim()))
         score = "R² ± seeds' deviation" if any(len(each.by_seed()) > 1 for each in outcomes) else "R²"
         axes.set(xlabel="ratio" if ratios else outcomes[0].curve, ylabel=FLOPS if column == FLOPS else score)
         axes.grid(axis="y", alpha=0.3)
@@ -176,5 +179,11 @@ def _dots(axes: Any, outcomes: Sequence[Outcome], column: str) -> None:
             if not place:
                 axes.axvline(fmean(scores), color=GREY, linestyle=":", linewidth=1)
     axes.set_yticks(range(len(outcomes)), [each.label + " (failed)" * bool(each.errors) for each in outcomes])
-    axes.set(xlabel="R² (mean and seeds)", ylim=(len(outcomes) - 0.5, -0.5))
+    axes.set(xlabel="R² (mean and seeds)", xlim=_widened(*axes.get_xlim()), ylim=(len(outcomes) - 0.5, -0.5))
     axes.locator_params("x", nbins=4)
+
+
+def _widened(low: float, high: float) -> tuple[float, float]:
+    """So that a gap of 0.001 does not fill a panel."""
+    margin = max(NARROWEST_AXIS - (high - low), 0) / 2
+    return low - margin, high + margin

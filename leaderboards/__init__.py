@@ -1,0 +1,1 @@
+"""The published records, and the scripts that turn them into tables."""

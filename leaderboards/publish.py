@@ -1,0 +1,103 @@
+"""Remake every table from the records: python -m leaderboards.publish"""
+
+import re
+import tomllib
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+import urbanbench
+from leaderboards import reproduction
+from urbanbench import Leaderboard
+from urbanbench.files import write_text
+from urbanbench.records import read_records
+from urbanbench.report import layout, markdown
+from urbanbench.report.document import Block, Heading, Paragraph, Table
+from urbanbench.report.figures import COLOURS, GREY, drawing
+from urbanbench.report.pareto import Point, front
+from urbanbench.report.table import Section
+
+FOLDER = Path(__file__).parent
+EXPERIMENT = tomllib.loads((FOLDER / "experiment.toml").read_text("utf-8"))
+MORE_SEEDS = {"hafusion": 5, "prism": 5, "resat": 5}
+# Only Manhattan has its mobility patterns.
+ONE_CITY = {"mgfn": ["nyc"]}
+TOP_ROWS = 6
+
+
+def pages() -> dict[Path, str]:
+    board = urbanbench.leaderboard(FOLDER)
+    by_protocol = {
+        each.protocol: Leaderboard(r for r in board.records if r.protocol == each.protocol) for each in board.sections
+    }
+    standard = by_protocol["standard"].sections[0]
+    test_cities = Leaderboard(record for record in board.records if record.city in reproduction.TEST_CITIES)
+    unseen = [block for each in test_cities.sections for block in _overview(each)]
+    return {
+        **{FOLDER / f"{protocol}.md": each.markdown() for protocol, each in by_protocol.items()},
+        FOLDER / "test-cities.md": markdown.render([Heading(1, "Without the development city"), *unseen]),
+        FOLDER / "leaderboard.html": board.html(),
+        FOLDER / "leaderboard.tex": board.latex(),
+        FOLDER / "leaderboard.csv": board.frame().to_csv(index=False, float_format="%.6g", lineterminator="\n"),
+        FOLDER / "reproduction.md": _filled(
+            FOLDER / "reproduction.md", **reproduction.tables(board, read_records(FOLDER))
+        ),
+        FOLDER / "README.md": _filled(FOLDER / "README.md", missing=markdown.render([_missing(board)])),
+        FOLDER.parent / "README.md": _filled(FOLDER.parent / "README.md", top=markdown.render([_top(standard)])),
+    }
+
+
+def _overview(section: Section) -> Iterator[Block]:
+    for part in (layout.opening, layout.rankings, layout.legend):
+        yield from part(section)
+
+
+def _filled(path: Path, **parts: str) -> str:
+    """A page written by hand, with what stands between <!-- NAME --> and <!-- end --> made anew."""
+    marked = re.compile(r"(<!-- (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+    return marked.sub(lambda found: f"{found[1]}\n{parts[found[2]]}\n{found[3]}", path.read_text("utf-8"))
+
+
+def _top(section: Section) -> Table:
+    whole = layout.ranking(section, section.systems, adapters=True)
+    return Table(whole.headers, whole.rows[:TOP_ROWS], whole.text_columns)
+
+
+def _missing(board: Leaderboard) -> Block:
+    seeds = defaultdict(int)
+    for section in board.sections:
+        for row in section.rows:
+            for cell, pool in row.pools.items():
+                seeds[row.name, cell.city, section.protocol] = pool.seeds
+    lines = []
+    for method in [*EXPERIMENT["methods"], *ONE_CITY]:
+        wanted = MORE_SEEDS.get(method, EXPERIMENT["seeds"])
+        have = {
+            city: min(seeds[method, city, protocol] for protocol in EXPERIMENT["protocols"])
+            for city in ONE_CITY.get(method, EXPERIMENT["cities"])
+        }
+        if short := [f"{city} ({count} of {wanted})" for city, count in have.items() if count < wanted]:
+            lines.append([method, ", ".join(short)])
+    return Table(["method", "seeds so far"], lines, 2) if lines else Paragraph("Every planned run is here.")
+
+
+def draw(section: Section, path: Path) -> None:
+    cells = section.ranked_cells
+    rows = (row for row in section.systems if row.is_ranked(cells) and row.method != "random")
+    points = [Point(row.name, row.seconds(cells) or 0, row.overall(cells).value) for row in rows]
+    best = front(points)
+    with drawing((7.5, 3.6), path) as figure:
+        axes = figure.subplots()
+        axes.step([each.cost for each in best], [each.score for each in best], where="post", color=GREY, linestyle="--")
+        for each in points:
+            axes.plot(each.cost, each.score, "o", color=COLOURS[each in best])
+            axes.annotate(each.name, (each.cost, each.score), (5, -3), textcoords="offset points", fontsize="small")
+        cities = ", ".join(sorted({cell.city for cell in cells}))
+        axes.set(xscale="log", xlabel="seconds for one seed on one city", ylabel=f"mean R² on {cities}", xmargin=0.12)
+        axes.xaxis.set_major_formatter("{x:g}")
+
+
+if __name__ == "__main__":
+    for page, text in pages().items():
+        write_text(page, text)
+    draw(urbanbench.leaderboard(FOLDER, protocols="standard").sections[0], FOLDER / "accuracy-and-cost.png")
