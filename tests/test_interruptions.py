@@ -1,11 +1,13 @@
 """Real commands, stopped in the ways that real ones are."""
 
 import errno
+import io
 import os
 import signal
 import subprocess
 import sys
 
+import pandas as pd
 import psutil
 import pytest
 
@@ -63,12 +65,12 @@ def test_a_stopped_command_leaves_no_worker_and_resumes(tmp_path, how):
 
 
 def test_two_commands_share_a_results_folder(tmp_path):
-    both = [start(*gated(tmp_path), "--jobs=1", "--seeds=4") for _ in range(2)]
+    both = [start(*gated(tmp_path), "--jobs=1", "--seeds=4", "--format=csv") for _ in range(2)]
     wait_for(lambda: len(list(tmp_path.glob("started.*"))) == 2)
     (tmp_path / "open").touch()
-    first, second = (running.communicate(timeout=120)[0] for running in both)
+    first, second = (pd.read_csv(io.StringIO(running.communicate(timeout=120)[0])) for running in both)
     assert [running.returncode for running in both] == [0, 0]
-    assert first == second
+    pd.testing.assert_frame_equal(first.drop(columns="seconds"), second.drop(columns="seconds"))
     assert len(read_records(tmp_path / "out")) == 4
     assert not list(tmp_path.rglob("*.tmp"))
 
