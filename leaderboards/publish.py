@@ -91,7 +91,7 @@ def draw(section: Section, path: Path) -> None:
         axes.step([each.cost for each in best], [each.score for each in best], where="post", color=GREY, linestyle="--")
         for each in points:
             axes.plot(each.cost, each.score, "o", color=COLOURS[each in best])
-            axes.annotate(each.name, (each.cost, each.score), (5, -3), textcoords="offset points", fontsize="small")
+            axes.annotate(each.name, (each.cost, each.score), (4, 3), textcoords="offset points", fontsize="small")
         cities = ", ".join(sorted({cell.city for cell in cells}))
         axes.set(xscale="log", xlabel="seconds for one seed on one city", ylabel=f"mean R² on {cities}", xmargin=0.12)
         axes.xaxis.set_major_formatter("{x:g}")
