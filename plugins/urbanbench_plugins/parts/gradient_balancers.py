@@ -176,7 +176,7 @@ def urbanbench_balancer() -> list[Part]:
             GradNorm,
             settings=GradNormSettings,
             summary="Weights that even out the gradients' norms",
-            developed_on=["chi"],
+            developed_on=["chi", "nyc"],
         ),
         Part("pcgrad", PCGrad, summary="Conflicting gradients are projected apart"),
         Part("mgda", MGDA, settings=MGDASettings, summary="The shortest combination of the gradients"),
