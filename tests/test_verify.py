@@ -1,6 +1,7 @@
 """A record holds only if running it again bears it out."""
 
 import json
+import shutil
 
 import pytest
 from click.testing import CliRunner
@@ -58,6 +59,15 @@ def test_on_its_own_platform_the_slightest_edit_fails(honest):
     result = CliRunner().invoke(commands, ["verify", str(edited(honest, 0.9999)), "--plugin", str(PLUGIN)])
     assert result.exit_code == 1
     assert "does not hold. This is the platform" in result.stdout
+
+
+def test_several_records_each_get_a_verdict_and_one_failure_sets_the_status(honest):
+    forged = edited(shutil.copy(honest, honest.with_name("forged.json")), 0.9999)
+    result = CliRunner().invoke(commands, ["verify", str(forged), str(honest), "--plugin", str(PLUGIN)])
+    first, second = result.stdout.splitlines()
+    assert first.startswith(f"{forged}: The record does not hold.")
+    assert second.startswith(f"{honest}: The record holds.")
+    assert result.exit_code == 1
 
 
 @pytest.mark.parametrize(("errors", "holds"), [(0.98, True), (0.02, False)])

@@ -159,20 +159,22 @@ def compare(results: tuple[str, ...], **arguments: Any) -> None:
 
 
 @commands.command()
-@click.argument("record")
+@click.argument("records", metavar="RECORD...", nargs=-1, required=True)
 @click.option("--city", metavar="FOLDER", help="The folder of a city that is not built in.")
 @options.device
 @options.plugins
-def verify(**arguments: Any) -> None:
-    """Run a record's result again, and say whether it holds.
+def verify(records: tuple[str, ...], **arguments: Any) -> None:
+    """Run each record's result again, and say whether it holds.
 
     \b
     Example:
       urbanbench verify results/records/raw.ridge.chi.crime.standard.seed0.*.json
     """
-    verdict = urbanbench.verify(**arguments)
-    emit(str(verdict))
-    if not verdict.holds:
+    verdicts = []
+    for record in records:
+        verdicts.append(urbanbench.verify(record, **arguments))
+        emit(f"{record}: {verdicts[-1]}" if len(records) > 1 else str(verdicts[-1]))
+    if not all(verdict.holds for verdict in verdicts):
         sys.exit(FAILED_RUNS)
 
 

@@ -74,7 +74,7 @@ class Reshape(Fusion):
 def urbanbench_encoder() -> list[Part]:
     return [
         Part("pattern-attention", of_patterns, settings=PatternSettings, needs=["patterns"], summary="MGFN's encoder"),
-        Part("flow-attention", of_flows, settings=PatternSettings, needs=["flow"], summary="The same, on one pattern"),
+        Part("flow-attention", of_flows, settings=PatternSettings, needs=["flow"], summary="MGFN's, on one pattern"),
     ]
 
 
