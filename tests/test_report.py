@@ -38,6 +38,18 @@ def test_rows_rank_by_their_mean_over_core_cells():
     assert ranking(records, rank_all=True)[0].startswith("1 / a / 0.750")
 
 
+def test_cost_counts_a_training_once_and_ignores_one_seed_on_a_busy_machine():
+    records = [
+        record(seed=seed, city=city, task=task, timings={"finished": "2027-01-01T00:00Z"} | seconds)
+        for city, trainings in {"chi": (10, 12, 500), "nyc": (40, 40, 40)}.items()
+        for seed, training in enumerate(trainings)
+        for seconds in [{"training_seconds": training, "evaluation_seconds": 1}]
+        for task in ("crime", "service")
+    ]
+    (row,) = tables(records)[0]
+    assert float(row[6]) == ((12 + 2) + (40 + 2)) / 2
+
+
 def test_a_row_with_a_missing_cell_or_a_failed_seed_is_not_ranked():
     records = [record("whole", 0.1), record("whole", 0.1, city="nyc"), record("part", 0.9)]
     records += [record("shaky", 0.9), record("shaky", 0.9, city="nyc"), record("shaky", None, city="nyc", seed=1)]

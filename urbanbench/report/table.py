@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from statistics import fmean
+from statistics import fmean, median
 from typing import NamedTuple
 
 from urbanbench.files import digest
@@ -99,14 +99,14 @@ class Row:
         return estimates.mean([self.pools[cell].estimate for cell in cells])
 
     def seconds(self, cells: Sequence[Cell]) -> float | None:
-        """One seed's training, and its scoring on these cells, in the mean city. An imported row's is unknown."""
+        """The median seed's training and scoring on these cells, in the mean city. An imported row's is unknown."""
         if self.example.imported:
             return None
         training, scoring = {}, 0.0
         for cell in cells:
             timings = [record.timings for record in self.pools[cell].records]
-            training[cell.city] = fmean(each.training_seconds for each in timings)
-            scoring += fmean(each.evaluation_seconds for each in timings)
+            training[cell.city] = median(each.training_seconds for each in timings)
+            scoring += median(each.evaluation_seconds for each in timings)
         return (sum(training.values()) + scoring) / len(training)
 
 
