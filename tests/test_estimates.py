@@ -36,6 +36,14 @@ def test_with_even_groups_the_interval_is_welchs():
     assert difference.detectable == pytest.approx((expected.high - expected.low) / 2 * 2.80 / 1.96, rel=0.06)
 
 
+def test_an_interval_of_r2_ends_at_1_but_one_of_a_difference_need_not():
+    wild, steady = estimates.r2(seeds("a", [0.5, 0.4, -9])), estimates.r2(seeds("b", [-5, -5, -5]))
+    assert wild.interval[1] == estimates.mean([wild, wild]).interval[1] == 1
+    assert (wild - steady).interval[1] == pytest.approx(
+        stats.ttest_1samp([5.5, 5.4, -4], 0).confidence_interval().high, rel=0.1
+    )
+
+
 def test_adapters_on_the_same_trainings_are_paired():
     first, second = [0.4, 0.6, 0.8], [0.39, 0.58, 0.785]
     difference = estimates.r2(seeds("a", first)) - estimates.r2(seeds("a", second, adapter="lasso"))

@@ -33,11 +33,13 @@ class Estimate:
     Attributes:
         draws: The value in each resampling of both seeds and groups.
         seed_noise: By set of trainings, what the seeds alone add in each.
+        ceiling: The most that it can be.
     """
 
     value: float
     draws: Draws | None
     seed_noise: Mapping[Trainings, Draws]
+    ceiling: float = math.inf
 
     def __sub__(self, other: "Estimate") -> "Estimate":
         return _weighted([self, other], [1, -1])
@@ -55,7 +57,7 @@ class Estimate:
 
         widening = float(stdtrit(self._freedom(float(self.draws.var())), TAIL)) / NormalDist().inv_cdf(TAIL)
         low, high = self.value + widening * (np.quantile(self.draws, [TAIL, 1 - TAIL]) - self.value)
-        return min(float(low), self.value), max(float(high), self.value)
+        return min(float(low), self.value), max(min(float(high), self.ceiling), self.value)
 
     def _freedom(self, total: float) -> float:
         """Satterthwaite's degrees of freedom."""
@@ -92,7 +94,8 @@ def _weighted(estimates: Sequence[Estimate], weights: Sequence[float]) -> Estima
         for trainings, values in each.seed_noise.items():
             noise[trainings] = noise.get(trainings, 0) + weight * values
     value = math.fsum(weight * each.value for each, weight in terms)
-    return Estimate(value, np.sum(draws, axis=0) if len(draws) == len(terms) else None, noise)
+    ceiling = math.fsum(weight * each.ceiling if weight > 0 else math.inf for each, weight in terms)
+    return Estimate(value, np.sum(draws, axis=0) if len(draws) == len(terms) else None, noise, ceiling)
 
 
 def r2(seeds: Sequence[Record], *, label_free: bool = False) -> Estimate:
@@ -112,7 +115,7 @@ def r2(seeds: Sequence[Record], *, label_free: bool = False) -> Estimate:
     weights = np.stack([_seed_weights(each) for each in trainings], 1) / math.sqrt(len(seeds) * (len(seeds) - 1) or 1)
     centre = by_seed.mean(axis=1)
     draws = centre + (weights * (by_seed - centre[:, None])).sum(axis=1)
-    return Estimate(fmean(scores), draws, {frozenset(trainings): weights @ (scores - scores.mean())})
+    return Estimate(fmean(scores), draws, {frozenset(trainings): weights @ (scores - scores.mean())}, ceiling=1)
 
 
 def _generator(*names: object) -> np.random.RandomState:
