@@ -50,6 +50,18 @@ def test_both_ridges_equal_scikit_learn(rows, columns, seed):
         np.testing.assert_allclose(x @ coefficients + intercept, reference.fit(x[:rows], y).predict(x), rtol=1e-6)
 
 
+@pytest.mark.parametrize("fit", [ridge.tuned_ridge, probes.tuned_lasso])
+def test_a_unit_that_is_nearly_dead_in_training_does_not_blow_up_a_prediction(fit):
+    generator = np.random.default_rng(0)
+    x = np.column_stack([generator.normal(size=(60, 5)), np.zeros(60)])
+    y = x[:, 0] + generator.normal(0, 0.1, 60)
+    # It barely fires for one training region with a large label, and fully for the held-out one.
+    x[1, -1], y[1], x[0, -1] = 1e-4, 10, 1
+    assert probe().fit(x[1:], y[1:]).predict(x[:1])[0] > 1000
+    (predictions,) = ridge.predict_each(fit, x, np.r_[np.nan, y[1:]][None])
+    assert predictions[0] == pytest.approx(y[0], abs=1)
+
+
 def test_a_constant_embedding_predicts_the_mean():
     coefficients, intercept = ridge.tuned_ridge(np.ones((4, 2)), np.array([1.0, 2, 3, 6]))
     assert (coefficients.tolist(), intercept) == ([0, 0], 3)

@@ -8,21 +8,29 @@ from urbanbench.data.city import Array
 
 STRENGTHS = np.logspace(-2, 6, 33)
 
-# Takes the training regions' features and labels, and returns the coefficients and the intercept.
+# A column is stretched at most this many times more than its deviation over the whole city asks for.
+MOST_STRETCH = 3
+
+# Takes every region's features, and labels that are NaN where unknown. Returns the coefficients and the intercept.
 LinearFit = Callable[[Array, Array], tuple[Array, float]]
 
 
-def standardise(features: Array) -> tuple[Array, Array, Array]:
-    """The standardised columns, their means and their scales."""
-    mean, scale = features.mean(axis=0), features.std(axis=0)
+def standardise(features: Array, rows: Array | slice = slice(None)) -> tuple[Array, Array, Array]:
+    """These rows' standardised columns, their means and their scales."""
+    chosen = features[rows]
+    mean, scale = chosen.mean(axis=0), chosen.std(axis=0)
     # A constant column's deviation is rounding noise, which must not be blown up.
     scale[scale <= 1e-12 * np.abs(mean)] = np.inf
-    return (features - mean) / scale, mean, scale
+    # Nor must a ReLU unit that is nearly dead in these rows: another row would lie hundreds of deviations out.
+    scale = np.maximum(scale, features.std(axis=0) / MOST_STRETCH)
+    return (chosen - mean) / scale, mean, scale
 
 
 def tuned_ridge(features: Array, labels: Array) -> tuple[Array, float]:
     """Ridge on standardised features, at the strength with the lowest leave-one-out error."""
-    z, mean, scale = standardise(features)
+    known = ~np.isnan(labels)
+    z, mean, scale = standardise(features, known)
+    labels = labels[known]
     rows, columns = z.shape
     values, vectors = np.linalg.eigh(z @ z.T if rows <= columns else z.T @ z)
     real = values > 1e-12 * values[-1]
@@ -42,6 +50,8 @@ def tuned_ridge(features: Array, labels: Array) -> tuple[Array, float]:
 
 def unit_ridge(features: Array, labels: Array) -> tuple[Array, float]:
     """The papers' probe: strength 1, on the features as they are."""
+    known = ~np.isnan(labels)
+    features, labels = features[known], labels[known]
     mean = features.mean(axis=0)
     x, y = features - mean, labels - labels.mean()
     rows, columns = x.shape
@@ -56,7 +66,6 @@ def predict_each(fit: LinearFit, embedding: Array, labels: Array) -> Array:
     """Fit each row of `labels` on its known regions, and predict every region."""
     predictions = np.empty(labels.shape)
     for row, values in zip(predictions, labels, strict=True):
-        known = ~np.isnan(values)
-        coefficients, intercept = fit(embedding[known], values[known])
+        coefficients, intercept = fit(embedding, values)
         row[:] = embedding @ coefficients + intercept
     return predictions

@@ -25,10 +25,11 @@ def tuned_lasso(features: Array, labels: Array) -> tuple[Array, float]:
     from sklearn.linear_model import LassoCV
     from sklearn.model_selection import KFold
 
-    z, mean, scale = standardise(features)
+    known = ~np.isnan(labels)
+    z, mean, scale = standardise(features, known)
     model = LassoCV(alphas=16, eps=1e-2, tol=1e-3, cv=KFold(LASSO_FOLDS, shuffle=True, random_state=0))
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        model.fit(z, labels)
+        model.fit(z, labels[known])
     coefficients = model.coef_ / scale
     return coefficients, model.intercept_ - mean @ coefficients
 
