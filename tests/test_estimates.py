@@ -116,11 +116,12 @@ def verdicts(records):
 
 def test_the_board_marks_ties_and_trusts_no_single_seed():
     records = seeds("top", [0.70, 0.72, 0.74]) + seeds("near", [0.66, 0.70, 0.74]) + seeds("far", [0.50, 0.51, 0.52])
-    assert verdicts(records + seeds("once", [0.3])) == [
+    assert verdicts(records + seeds("once", [0.3]) + seeds("wild", [0.4, 0.3, -3])) == [
         ["top", "best"],
         ["near", "tied"],
         ["far", "behind"],
         ["once", "untested"],
+        ["wild", "erratic"],
     ]
 
 

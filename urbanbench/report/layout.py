@@ -84,7 +84,8 @@ def legend(section: Section) -> Iterator[Block]:
     tasks = sorted({cell.task for cell in section.cells} - {cell.task for cell in section.ranked_cells})
     sentences = {
         "± is the standard deviation over seeds. Intervals cover seeds and groups of regions.": True,
-        "A tied row cannot be told from the best by a paired test at the 5% level.": len(section.rows) > 1,
+        "A tied row cannot be told from the best by a paired test at the 5% level. Nor can an erratic one, whose "
+        "interval is wider than 1.": len(section.rows) > 1,
         "With one seed the interval covers regions alone, so such a row is never called behind.": any(
             pool.seeds == 1 for row in section.rows for pool in row.pools.values()
         ),

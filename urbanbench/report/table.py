@@ -111,7 +111,7 @@ class Row:
 
 
 class Standing(NamedTuple):
-    """`verdict` is `best`, `tied`, `behind`, or `untested` where one seed cannot show that a gap is real."""
+    """`verdict` is `best`, `tied`, `behind`, `erratic`, or `untested` where one seed cannot show that a gap is real."""
 
     row: Row
     rank: int | None = None
@@ -127,7 +127,9 @@ def standings(rows: Sequence[Row], cells: Sequence[Cell]) -> Iterator[Standing]:
         if row is ranked[0][0]:
             verdict = "best"
         elif gap.interval and not gap.sign:
-            verdict = "tied"
+            # One wild seed makes any gap insignificant, and "tied" would read as "as good".
+            low, high = estimate.interval or (0, 0)
+            verdict = "erratic" if high - low > 1 else "tied"
         else:
             verdict = "behind" if gap.sign and gap.sees_seed_noise else "untested"
         yield Standing(row, 1 + sum(other.value > estimate.value for _, other in ranked), estimate, verdict)
