@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
+from adjustText import adjust_text
+
 import urbanbench
 from leaderboards import reproduction
 from urbanbench import Leaderboard
@@ -82,19 +84,20 @@ def _missing(board: Leaderboard) -> Block:
 
 
 def draw(section: Section, path: Path) -> None:
-    cells = section.ranked_cells
-    rows = (row for row in section.systems if row.is_ranked(cells) and row.method != "random")
+    cells, drawn = section.ranked_cells, set(EXPERIMENT["methods"]) - {"random"}
+    rows = (row for row in section.systems if row.is_ranked(cells) and row.name in drawn)
     points = [Point(row.name, row.seconds(cells) or 0, row.overall(cells).value) for row in rows]
     best = front(points)
-    with drawing((7.5, 3.6), path) as figure:
+    with drawing((7.5, 4.2), path) as figure:
         axes = figure.subplots()
         axes.step([each.cost for each in best], [each.score for each in best], where="post", color=GREY, linestyle="--")
         for each in points:
             axes.plot(each.cost, each.score, "o", color=COLOURS[each in best])
-            axes.annotate(each.name, (each.cost, each.score), (4, 3), textcoords="offset points", fontsize="small")
         cities = ", ".join(sorted({cell.city for cell in cells}))
         axes.set(xscale="log", xlabel="seconds for one seed on one city", ylabel=f"mean R² on {cities}", xmargin=0.12)
         axes.xaxis.set_major_formatter("{x:g}")
+        labels = [axes.text(each.cost, each.score, each.name, fontsize="small") for each in points]
+        adjust_text(labels, ax=axes, expand=(1.15, 1.7), iter_lim=500, arrowprops={"arrowstyle": "-", "color": GREY})
 
 
 if __name__ == "__main__":
