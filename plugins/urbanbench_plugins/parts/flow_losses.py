@@ -77,6 +77,6 @@ def urbanbench_loss() -> list[Part]:
         Part(
             "flow-cross-entropy",
             cross_entropy,
-            summary="RE-SAT's: the same, with every region weighing alike",
+            summary="RE-SAT's: the trips' likelihood, with every region weighing alike",
         ),
     ]
