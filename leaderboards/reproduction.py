@@ -36,6 +36,7 @@ CLAIMS = {
     "PRISM's PID loss helps": ("prism", OURS["prism_without_pid"]),
     "RE-SAT's spatial terms help": ("resat", OURS["resat_without_spatial"]),
     "RE-SAT's semantic prompt helps": ("resat", OURS["resat_without_semantic_prompt"]),
+    "RE-SAT's prompt beats the common probe": ("resat", "resat+ridge"),
     "RE-SAT's text matters": ("resat", "resat (adapter.text=random)"),
 }
 HEADLINE = ("hafusion", "prism", "resat")
