@@ -94,11 +94,10 @@ def tiny_bert(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(params=["torch", "numpy", "onednn"])
+@pytest.fixture(params=["torch", "numpy", "default"])
 def engine(request, monkeypatch):
     """Each product engine in turn, on one thread as in a worker, and for products of any size."""
-    if request.param == "onednn" and not engines.onednn_available():
-        pytest.skip("this build of torch has no oneDNN")
+    chosen = {"torch": engines.by_torch, "numpy": engines.by_numpy, "default": engines.default_engine()}
     monkeypatch.setattr(engines, "LARGE", 0)
-    with repeatable_arithmetic(1), engines.using(getattr(engines, f"by_{request.param}")):
+    with repeatable_arithmetic(1), engines.using(chosen[request.param]):
         yield

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from urbanbench import City, Settings, Shape, Trace
-from urbanbench.nn import Attention, Dropout, FeedForward, affine
+from urbanbench.nn import Attention, Dropout, FeedForward, affine, engines
 from urbanbench_plugins.parts.channel_summary import tilted_means
 from urbanbench_plugins.parts.fusions import Router, RouterSettings
 from urbanbench_plugins.parts.similarity_losses import PIDError, PIDSettings, similarity_target
@@ -148,3 +148,19 @@ def test_every_product_engine_agrees_with_torch(engine, sizes, biased):
     shapes = [(copies, rows, inputs), (copies, inputs, outputs), (copies, 1, outputs)][: 2 + biased]
     x, weight, *bias = tensors = [(torch.randn(shape) / 8).requires_grad_() for shape in shapes]
     assert_same_with_gradients(affine(*tensors), x @ weight + sum(bias), tensors)
+
+
+@pytest.mark.parametrize("sizes", [(180, 180, 2048), (180, 2048, 180), (180, 45, 180), (77, 2048, 77)])
+def test_no_engine_rounds_or_leaves_rounding_switched_on(engine, sizes):
+    rows, inner, columns = sizes
+    torch.manual_seed(0)
+    a, b = torch.randn(3, rows, inner), torch.randn(3, inner, columns)
+    before = torch.backends.mkldnn.matmul.fp32_precision
+    # Inputs in bfloat16 would be 100 times further off.
+    assert_close(engines.multiply(a, b).double(), a.double() @ b.double(), rtol=0, atol=1e-5 * inner**0.5)
+    assert torch.backends.mkldnn.matmul.fp32_precision == before
+
+
+def test_an_engine_that_rounds_is_found_out():
+    assert engines.keeps_float32(engines.by_numpy)
+    assert not engines.keeps_float32(lambda a, b, out: out.copy_(a.bfloat16().float() @ b))

@@ -1,4 +1,4 @@
-"""Which library multiplies matrices. Training calls nothing private to torch outside this module.
+"""Which library multiplies matrices.
 
 Torch's own CPU product is MKL's, which on AMD processors leaves AVX-512 unused and is slow at narrow shapes.
 """
@@ -6,6 +6,7 @@ Torch's own CPU product is MKL's, which on AMD processors leaves AVX-512 unused 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
 
 import numpy as np
 import torch
@@ -19,8 +20,8 @@ LARGE = 4_000_000
 
 
 def by_torch(a: Tensor, b: Tensor, out: Tensor) -> None:
-    if out.dim() == 2:
-        torch.mm(a, b, out=out)
+    if out.is_contiguous():
+        torch.matmul(a, b, out=out)
     else:
         out.copy_(a @ b)
 
@@ -31,26 +32,37 @@ def by_numpy(a: Tensor, b: Tensor, out: Tensor) -> None:
 
 
 def by_onednn(a: Tensor, b: Tensor, out: Tensor) -> None:
-    if a.dtype != torch.float32 or a.shape[-2] * a.shape[-1] * b.shape[-1] < LARGE:
+    if a.dtype != torch.float32 or a.numel() * b.shape[-1] < LARGE:
         by_numpy(a, b, out)
-    elif a.dim() > 2:
-        for matrices in zip(a, b, out, strict=True):
-            by_onednn(*matrices)
-    else:
-        # Any other layout of the weight would fall to oneDNN's reference loop.
-        weight = b.T if b.T.is_contiguous() else b.contiguous().T
-        out.copy_(torch.ops.mkldnn._linear_pointwise(a, weight, None, "none", [], ""))
+        return
+    # Torch's one public way to oneDNN's product. It permits rounding to bfloat16: see `default_engine`.
+    products = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+    before, products.fp32_precision = products.fp32_precision, "bf16"
+    try:
+        by_torch(a, b, out)
+    finally:
+        products.fp32_precision = before
 
 
-def onednn_available() -> bool:
-    return torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+def keeps_float32(engine: Engine) -> bool:
+    """Whether a product with the identity gives back a number that needs all of float32's digits."""
+    values = torch.full((256, 256), 1 + 2**-23, dtype=torch.float32, device="cpu")
+    product = torch.empty_like(values)
+    engine(values, torch.ones_like(values[0]).diag(), product)
+    return torch.equal(product, values)
 
 
-# By the processor and never by timing, which would let a seed's digits vary from run to run.
-_WIDE_VECTORS = torch.backends.cpu.get_cpu_capability() == "AVX512"
-_engine: ContextVar[Engine] = ContextVar(
-    "engine", default=by_onednn if _WIDE_VECTORS and onednn_available() else by_numpy
-)
+@cache
+def default_engine() -> Engine:
+    """Chosen by the processor and never by timing, which would let a seed's digits vary from run to run.
+
+    Torch takes oneDNN only where the processor has bfloat16, and oneDNN rounds to it on some of those (with AMX).
+    """
+    features: dict[str, object] = getattr(torch.cpu, "get_capabilities", dict)()
+    return by_onednn if features.get("avx512_bf16") and keeps_float32(by_onednn) else by_numpy
+
+
+_engine: ContextVar[Engine] = ContextVar("engine")
 
 
 @contextmanager
@@ -64,7 +76,9 @@ def using(engine: Engine) -> Iterator[None]:
 
 def engine_for(tensor: Tensor) -> Engine:
     # With several threads, NumPy's pool and torch's would fight over the cores.
-    return _engine.get() if tensor.is_cpu and torch.get_num_threads() == 1 else by_torch
+    if not tensor.is_cpu or torch.get_num_threads() > 1:
+        return by_torch
+    return _engine.get(None) or default_engine()
 
 
 def multiply(a: Tensor, b: Tensor, out: Tensor | None = None) -> Tensor:
