@@ -86,7 +86,11 @@ def _missing(board: Leaderboard) -> Block:
 def draw(section: Section, path: Path) -> None:
     cells, drawn = section.ranked_cells, set(EXPERIMENT["methods"]) - {"random"}
     rows = (row for row in section.systems if row.is_ranked(cells) and row.name in drawn)
-    points = [Point(row.name, row.seconds(cells) or 0, row.overall(cells).value) for row in rows]
+    marks = {False: "", True: layout.ELSEWHERE}
+    points = [
+        Point(row.name + marks[section.timed_elsewhere(row, cells)], row.seconds(cells) or 0, row.overall(cells).value)
+        for row in rows
+    ]
     best = front(points)
     with drawing((7.5, 4.2), path) as figure:
         axes = figure.subplots()
@@ -94,7 +98,8 @@ def draw(section: Section, path: Path) -> None:
         for each in points:
             axes.plot(each.cost, each.score, "o", color=COLOURS[each in best])
         cities = ", ".join(sorted({cell.city for cell in cells}))
-        axes.set(xscale="log", xlabel="seconds for one seed on one city", ylabel=f"mean R² on {cities}", xmargin=0.12)
+        cost = f"seconds for one seed on one city ({layout.ELSEWHERE} partly on another kind of machine)"
+        axes.set(xscale="log", xlabel=cost, ylabel=f"mean R² on {cities}", xmargin=0.12)
         axes.xaxis.set_major_formatter("{x:g}")
         labels = [axes.text(each.cost, each.score, each.name, fontsize="small") for each in points]
         adjust_text(labels, ax=axes, expand=(1.15, 1.7), iter_lim=500, arrowprops={"arrowstyle": "-", "color": GREY})

@@ -23,6 +23,7 @@ def records():
             city=city,
             task=task,
             protocol=protocol,
+            machine="another" if method == ODD else "usual",
             timings={"finished": datetime(2027, 1, 1, tzinfo=UTC), "training_seconds": seconds},
         )
         for method, (*scores, seconds) in SCORES.items()
@@ -70,7 +71,7 @@ def test_filters_rank_again_and_protocols_stay_apart(page):
 def test_columns_sort_as_numbers_both_ways(page):
     header = page.locator("table:visible").first.get_by_role("button", name="seconds")
     header.click()
-    assert column(page, 7) == ["2", "10", "90"]
+    assert column(page, 7) == ["2", "10§", "90"]
     header.click()
     assert column(page, 2) == ["slow", ODD, "fast"]
 
@@ -80,7 +81,7 @@ def test_the_plot_follows_the_filters_and_the_page_fits_a_phone(page):
         return sorted(page.locator("#plot .front text").all_text_contents())
 
     assert front() == ["fast", "slow"]
-    assert ODD in page.locator("#plot text").all_text_contents()
+    assert f"{ODD} §" in page.locator("#plot text").all_text_contents()
     page.select_option("#city", 'n"y<c')
     assert front() == ["fast"]
     assert page.evaluate("[document.documentElement.scrollWidth, window.ran]") == [375, None]

@@ -50,6 +50,17 @@ def test_cost_counts_a_training_once_and_ignores_one_seed_on_a_busy_machine():
     assert float(row[6]) == ((12 + 2) + (40 + 2)) / 2
 
 
+def test_cost_from_another_machine_is_marked():
+    usual = [record("a", 0.9), record("a", 0.9, city="nyc"), record("b")]
+    assert "§" not in Leaderboard([*usual, record("b", city="nyc")]).markdown()
+    mixed = [*usual, record("b", city="nyc", machine="faster")]
+    overall, chi, nyc = tables(mixed)
+    assert [row[6] for row in overall] == ["0", "0§"]
+    assert [row[-1].strip("| ") for row in chi + nyc] == ["0", "0", "0", "0§"]
+    assert "than the usual one (x)" in Leaderboard(mixed).markdown()
+    assert list(Leaderboard(mixed).frame().machines) == ["x", "x", "x", "faster"]
+
+
 def test_a_row_with_a_missing_cell_or_a_failed_seed_is_not_ranked():
     records = [record("whole", 0.1), record("whole", 0.1, city="nyc"), record("part", 0.9)]
     records += [record("shaky", 0.9), record("shaky", 0.9, city="nyc"), record("shaky", None, city="nyc", seed=1)]

@@ -13,6 +13,7 @@ OPTIMISTIC = Paragraph(
     lead="Optimistic.",
 )
 DEVELOPED = "† marks a city on which the method was developed."
+ELSEWHERE = "§"
 
 
 def blocks(sections: Sequence[Section], failed: Sequence[Record]) -> Iterator[Block]:
@@ -66,7 +67,7 @@ def ranking(section: Section, rows: Sequence[Row], *, adapters: bool) -> Table:
         names = [str(rank or "-"), row.label, *[row.adapter] * adapters]
         scores = [_mean_score(row, shown) for shown in columns.values()]
         seeds = min(pool.seeds for cell, pool in row.pools.items() if cell in cells or not rank)
-        cost = _cost(row.seconds(cells) if rank else None)
+        cost = _cost(section, row, cells) if rank else "-"
         lines.append([*names, mean, interval(estimate), verdict, str(seeds), cost, *scores])
     names = ["rank", "method", *["adapter"] * adapters]
     return Table([*names, "mean", "95% interval", "vs best", "seeds", "seconds", *columns], lines, len(names))
@@ -90,6 +91,8 @@ def legend(section: Section) -> Iterator[Block]:
             pool.seeds == 1 for row in section.rows for pool in row.pools.values()
         ),
         "Seconds are for one seed on one city, training and scoring.": True,
+        f"{ELSEWHERE} marks seconds that cannot be compared: they include runs on another kind of machine than the "
+        f"usual one ({section.usual_machine}).": any(section.timed_elsewhere(row, row.pools) for row in section.rows),
         f"The mean leaves out {', '.join(tasks)}.": bool(tasks),
         DEVELOPED: any(each.developed_here for each in records),
         "‡ marks the city on which the settings were tuned: they are ranked on other cities only.": any(
@@ -106,7 +109,7 @@ def details(section: Section, cell: Cell) -> Iterator[Block]:
     lines = [
         [row.label, row.adapter, str(pool.seeds), score(pool), interval(None if pool.failed else pool.estimate)]
         + [number(pool.label_free_r2)] * paper
-        + [number(pool.mean("mae"), ".5g"), number(pool.mean("rmse"), ".5g"), _cost(row.seconds([cell]))]
+        + [number(pool.mean("mae"), ".5g"), number(pool.mean("rmse"), ".5g"), _cost(section, row, [cell])]
         for row, pool in pools
     ]
     headers = ["method", "adapter", "seeds", "R²", "95% interval", *["label-free R²"] * paper, "MAE", "RMSE", "seconds"]
@@ -135,8 +138,9 @@ def cell_name(section: Section, cell: Cell) -> str:
     return f"{cell.city} {cell.task}" + (f" (data {cell.data_hash[:6]})" if rivals else "")
 
 
-def _cost(seconds: float | None) -> str:
-    return number(seconds, ".0f" if (seconds or 0) >= 10 else ".2g")
+def _cost(section: Section, row: Row, cells: Sequence[Cell]) -> str:
+    seconds = row.seconds(cells)
+    return number(seconds, ".0f" if (seconds or 0) >= 10 else ".2g") + ELSEWHERE * section.timed_elsewhere(row, cells)
 
 
 def _mark(pools: Sequence[Pool]) -> str:

@@ -38,4 +38,5 @@ def flat_rows(sections: Sequence[Section]) -> Iterator[dict[str, object]]:
                     "seconds": row.seconds([cell]),
                     "tuned": record.tuned and str(record.tuned),
                     "tuned_here": pool.tuned_here,
+                    "machines": "; ".join(sorted(pool.machines)),
                 }

@@ -1,6 +1,6 @@
 """Records pooled into rows and cells, and ranked."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -47,6 +47,10 @@ class Pool:
     @property
     def tuned_here(self) -> bool:
         return any(record.tuned_here for record in self.records)
+
+    @property
+    def machines(self) -> set[str]:
+        return {record.machine for record in self.records}
 
     @property
     def label_free_r2(self) -> float | None:
@@ -161,6 +165,14 @@ class Section:
     @property
     def clustered_cells(self) -> list[Cell]:
         return sorted({cell for row in self.clusterings for cell in row.pools})
+
+    @cached_property
+    def usual_machine(self) -> str:
+        counts = Counter(record.machine for row in self.rows for pool in row.pools.values() for record in pool.records)
+        return max(sorted(counts), key=counts.__getitem__)
+
+    def timed_elsewhere(self, row: Row, cells: Iterable[Cell]) -> bool:
+        return not row.example.imported and any(row.pools[cell].machines != {self.usual_machine} for cell in cells)
 
     def narrowed(self, city: str, task: str) -> "Section":
         """Ranked on one city or task alone. An empty name stands for all."""

@@ -24,7 +24,8 @@ function pointsOf(table) {
     .map((row) => {
       const cell = (...names) => row.cells[headers.findIndex((header) => names.includes(header))];
       const adapter = cell("adapter")?.textContent ?? "ridge", score = cell("mean", "R²");
-      const name = cell("method").textContent + (adapter === "ridge" ? "" : ` + ${adapter}`);
+      const elsewhere = cell("seconds")?.textContent.endsWith("§") ? " §" : "";
+      const name = cell("method").textContent + (adapter === "ridge" ? "" : ` + ${adapter}`) + elsewhere;
       const ranked = score && !score.textContent.includes("‡");
       return { name, score: ranked ? numberIn(score) : NaN, cost: ranked ? numberIn(cell("seconds")) : NaN };
     })
