@@ -2,7 +2,6 @@
 
 import re
 import tomllib
-from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,16 +13,13 @@ from urbanbench import Leaderboard
 from urbanbench.files import write_text
 from urbanbench.records import read_records
 from urbanbench.report import layout, markdown
-from urbanbench.report.document import Block, Heading, Paragraph, Table
+from urbanbench.report.document import Block, Heading, Table
 from urbanbench.report.figures import COLOURS, GREY, drawing
 from urbanbench.report.pareto import Point, front
 from urbanbench.report.table import Section
 
 FOLDER = Path(__file__).parent
 EXPERIMENT = tomllib.loads((FOLDER / "experiment.toml").read_text("utf-8"))
-MORE_SEEDS = {"hafusion": 5, "prism": 5, "resat": 5}
-# Only Manhattan has its mobility patterns.
-ONE_CITY = {"mgfn": ["nyc"]}
 TOP_ROWS = 6
 
 
@@ -44,7 +40,6 @@ def pages() -> dict[Path, str]:
         FOLDER / "reproduction.md": _filled(
             FOLDER / "reproduction.md", **reproduction.tables(board, read_records(FOLDER))
         ),
-        FOLDER / "README.md": _filled(FOLDER / "README.md", missing=markdown.render([_missing(board)])),
         FOLDER.parent / "README.md": _filled(FOLDER.parent / "README.md", top=markdown.render([_top(standard)])),
     }
 
@@ -65,24 +60,6 @@ def _top(section: Section) -> Table:
     return Table(whole.headers, whole.rows[:TOP_ROWS], whole.text_columns)
 
 
-def _missing(board: Leaderboard) -> Block:
-    seeds = defaultdict(int)
-    for section in board.sections:
-        for row in section.rows:
-            for cell, pool in row.pools.items():
-                seeds[row.name, cell.city, section.protocol] = pool.seeds
-    lines = []
-    for method in [*EXPERIMENT["methods"], *ONE_CITY]:
-        wanted = MORE_SEEDS.get(method, EXPERIMENT["seeds"])
-        have = {
-            city: min(seeds[method, city, protocol] for protocol in EXPERIMENT["protocols"])
-            for city in ONE_CITY.get(method, EXPERIMENT["cities"])
-        }
-        if short := [f"{city} ({count} of {wanted})" for city, count in have.items() if count < wanted]:
-            lines.append([method, ", ".join(short)])
-    return Table(["method", "seeds so far"], lines, 2) if lines else Paragraph("Every planned run is here.")
-
-
 def draw(section: Section, path: Path) -> None:
     cells, drawn = section.ranked_cells, set(EXPERIMENT["methods"]) - {"random"}
     rows = (row for row in section.systems if row.is_ranked(cells) and row.name in drawn)
@@ -92,7 +69,7 @@ def draw(section: Section, path: Path) -> None:
         for row in rows
     ]
     best = front(points)
-    with drawing((7.5, 4.2), path) as figure:
+    with drawing((9, 5.4), path) as figure:
         axes = figure.subplots()
         axes.step([each.cost for each in best], [each.score for each in best], where="post", color=GREY, linestyle="--")
         for each in points:

@@ -76,6 +76,10 @@ def _cells(section: Section, rows: Sequence[Row]) -> list[Cell]:
     return [cell for cell in shared if cell.city in TEST_CITIES] or shared
 
 
+def _developed_on(row: Row, cells: Sequence[Cell]) -> bool:
+    return any(record.developed_here for cell in cells for record in row.pools[cell].records)
+
+
 def _line(claim: str, rows: str, cells: Sequence[Cell], gap: Estimate) -> list[str]:
     cities = ", ".join(sorted({cell.city + "†" * (cell.city not in TEST_CITIES) for cell in cells}))
     return [claim, rows, cities, VERDICTS[gap.sign], f"{gap.value:+.3f}", interval(gap, "+.3f"), number(gap.detectable)]
@@ -99,7 +103,7 @@ def _claims(standard: Section, paper: Section) -> Iterator[list[str]]:
 
     cells = _cells(standard, [named[name] for name in HEADLINE])
     for claim, rows in {"embeddings": standard.embeddings, "systems": standard.systems}.items():
-        whole = [row for row in rows if row.is_ranked(cells)]
+        whole = [row for row in rows if row.is_ranked(cells) and not _developed_on(row, cells)]
         networks = [row for row in whole if row.method not in NO_NETWORK]
         controls = [row for row in whole if row.method in CONTROLS]
         network, control = (max(side, key=lambda row: row.overall(cells).value) for side in (networks, controls))

@@ -1,5 +1,7 @@
 """The published tables are what the published records give."""
 
+from itertools import product
+
 import pytest
 
 import urbanbench
@@ -16,6 +18,22 @@ def published():
 def test_every_table_is_what_the_records_give():
     stale = [path.name for path, text in publish.pages().items() if path.read_text("utf-8") != text]
     assert not stale, "run: python -m leaderboards.publish"
+
+
+def test_every_planned_row_has_its_seeds_in_every_core_cell():
+    plan = publish.EXPERIMENT
+    sections = urbanbench.leaderboard(publish.FOLDER).sections
+    seeds = {
+        (row.name, cell.city, cell.task, section.protocol): pool.seeds
+        for section in sections
+        for row in section.rows
+        for cell, pool in row.pools.items()
+    }
+    # Only Manhattan has the mobility patterns that MGFN needs.
+    for method, city in [*product(plan["methods"], plan["cities"]), ("mgfn", "nyc")]:
+        wanted = 5 if method in ("hafusion", "prism", "resat") else plan["seeds"]
+        for task, protocol in product(("checkin", "crime", "service"), plan["protocols"]):
+            assert seeds.get((method, city, task, protocol), 0) >= wanted, (method, city, task, protocol)
 
 
 def test_records_are_full_length_runs_that_agree_with_their_error_sums(published):
