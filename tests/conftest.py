@@ -94,10 +94,12 @@ def tiny_bert(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(params=["torch", "numpy", "default"])
+@pytest.fixture(params=["torch", "numpy", "onednn"])
 def engine(request, monkeypatch):
     """Each product engine in turn, on one thread as in a worker, and for products of any size."""
-    chosen = {"torch": engines.by_torch, "numpy": engines.by_numpy, "default": engines.default_engine()}
+    chosen = {"torch": engines.by_torch, "numpy": engines.by_numpy, "onednn": engines.by_onednn}
+    if request.param == "onednn" and not engines.keeps_float32(engines.by_onednn):
+        pytest.skip("oneDNN rounds on this processor, so it is never chosen")
     monkeypatch.setattr(engines, "LARGE", 0)
     with repeatable_arithmetic(1), engines.using(chosen[request.param]):
         yield

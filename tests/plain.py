@@ -14,16 +14,18 @@ from torch.nn import functional as F
 class Plain:
     def __init__(self, name, model, city, dropout=0.0):
         self.name, self.rate, self.heads = name, dropout, model.fusion.regions[0].attention.heads
+        found = {key: value.detach() for key, value in model.named_parameters()}
+        for key in list(found):
+            # These layers keep their weights in whichever form is fastest. Here all are in × out, with a bias row.
+            if key.endswith(".expand"):
+                found[f"{key}.weight"], found[f"{key}.bias"] = found.pop(key).tensor_split([-1], dim=1)
+            elif key.endswith((".qkv", ".contract")):
+                bias = found.pop(f"{key}_bias")
+                found[f"{key}.weight"], found[f"{key}.bias"] = found.pop(key).mT, bias.view(len(bias), 1, -1)
         self.weights = {
-            key: [copy.detach().clone().requires_grad_() for copy in (value if value.dim() == 3 else [value])]
-            for key, value in model.named_parameters()
+            key: [copy.contiguous().clone().requires_grad_() for copy in (value if value.dim() == 3 else [value])]
+            for key, value in found.items()
         }
-        for key in [key for key in self.weights if key.endswith((".qkv", ".expand", ".contract"))]:
-            # These layers keep their weights in whichever order is fastest. Here all are in × out.
-            matrices, biases = self.weights.pop(key), self.weights.pop(f"{key}_bias")
-            matrices = [each if key.endswith(".expand") else each.T for each in matrices]
-            self.weights[f"{key}.weight"] = [each.detach().contiguous().requires_grad_() for each in matrices]
-            self.weights[f"{key}.bias"] = [each.detach().view(1, -1).requires_grad_() for each in biases]
         tensors = {key: torch.tensor(value, dtype=torch.get_default_dtype()) for key, value in city.views.items()}
         self.inputs = [tensors["poi"], tensors["landuse"], tensors.get("mobility", tensors["flow"])]
         self.flow = tensors["flow"]
@@ -50,7 +52,8 @@ class Plain:
         return F.linear(x, self.weights[f"{name}.weight"][view].T, bias[view][0] if bias else None)
 
     def norm(self, name, x, view=0):
-        return F.layer_norm(x, x.shape[-1:], *(self.weights[f"{name}.{key}"][view][0] for key in ("weight", "bias")))
+        gain, bias = (self.weights[f"{name}.{key}"][view].view(-1) for key in ("weight", "bias"))
+        return F.layer_norm(x, x.shape[-1:], gain, bias)
 
     def mlp(self, name, x, view=0):
         x = F.leaky_relu(self.linear(f"{name}.second", self.linear(f"{name}.first", x, view), view), 0.3)

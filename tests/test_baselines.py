@@ -17,17 +17,11 @@ from tests.helpers import precision, setup_of
 from urbanbench import Context, Fits, Task, Trace, UserError
 from urbanbench.evaluation.protocols import PROTOCOLS
 from urbanbench.evaluation.scoring import Evaluation, score_together
-from urbanbench.nn import Attention
 from urbanbench.training.loop import Trainer
 from urbanbench.training.model import Model
 from urbanbench.training.trained import Trained
 from urbanbench_plugins.adapters import prefix_prompt
 from urbanbench_plugins.methods import hrep, line, mgfn, mvure, node2vec, recp, urbanmoe, zemob
-
-
-def test_attention_in_groups_is_attention_on_each_group():
-    layer, x = Attention(6, 2, 0, copies=2), torch.randn(2, 12, 6)
-    assert_close(layer(x, groups=3)[0], torch.cat([layer(group)[0] for group in x.chunk(3, 1)], 1))
 
 
 def test_pruning_works_in_order():

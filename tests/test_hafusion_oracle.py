@@ -49,6 +49,9 @@ def oracle_weight(name, like, unused):
     def take(**fields):
         key = "weight." + name.format(**fields)
         unused.remove(key)
+        if key.endswith("ff0.w"):
+            unused.remove(bias := key[:-1] + "b")
+            return np.vstack([ORACLE[key].T, ORACLE[bias]])
         return np.atleast_2d(ORACLE[key] if key.endswith(("qkv.w", "ff1.w")) else ORACLE[key].T)
 
     if "{side}" in name:

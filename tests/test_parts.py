@@ -7,9 +7,11 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import chisquare
 from torch.testing import assert_close
 
 from urbanbench import City, Settings, Shape, Trace
+from urbanbench import adam as optimisers
 from urbanbench.nn import Attention, Dropout, FeedForward, affine, engines
 from urbanbench_plugins.parts.channel_summary import tilted_means
 from urbanbench_plugins.parts.fusions import Router, RouterSettings
@@ -106,9 +108,18 @@ def test_dropout_has_its_rate_and_keeps_the_mean():
     assert drop.eval()(ones) is ones
 
 
+@pytest.mark.parametrize("rate", [0.1, 0.5, 0.9])
+def test_dropout_drops_each_place_independently(rate):
+    torch.manual_seed(0)
+    drop, draws = Dropout(rate), 4000
+    patterns = [int((drop(torch.ones(3)) == 0).double() @ torch.tensor([1.0, 2, 4]).double()) for _ in range(draws)]
+    expected = [draws * rate ** pattern.bit_count() * (1 - rate) ** (3 - pattern.bit_count()) for pattern in range(8)]
+    assert chisquare(np.bincount(patterns, minlength=8), expected).pvalue > 0.001
+
+
 def record_masks(drop):
-    masks, draw = [], drop.mask
-    drop.mask = lambda like: masks.append(draw(like)) or masks[-1]
+    masks, thin = [], drop.thin_
+    drop.thin_ = lambda x: masks.append(thin(torch.ones_like(x))) or x.mul_(masks[-1])
     return masks
 
 
@@ -124,7 +135,7 @@ def test_the_feed_forward_kernel_is_the_plain_form_with_dropout_on(engine):
     masks = record_masks(layer.drop)
     x = torch.randn(2, 7, 4, requires_grad=True)
     found = layer(x)
-    hidden = (x @ layer.expand + layer.expand_bias).relu() * torch.stack(masks) / 0.75
+    hidden = (x @ layer.expand[:, :-1] + layer.expand[:, -1:]).relu() * masks[0] / 0.75
     assert_same_with_gradients(found, hidden @ layer.contract.mT + layer.contract_bias, [x, *layer.parameters()])
 
 
@@ -138,6 +149,32 @@ def test_the_attention_kernel_is_the_plain_form_with_dropout_on(engine):
     weights = (query @ key.mT / math.sqrt(3) + bias).softmax(-1) * masks[0] / 0.75
     expected = (weights @ value).transpose(1, 2).flatten(2) @ layer.out.weight + layer.out.bias, weights.mean(1)
     assert_same_with_gradients(torch.cat(found, -1), torch.cat(expected, -1), [x, bias, *layer.parameters()])
+
+
+def test_attention_in_groups_is_attention_on_each_group(engine):
+    torch.manual_seed(0)
+    layer, x = Attention(6, 2, 0, copies=2), torch.randn(2, 12, 6, requires_grad=True)
+    apart = torch.cat([layer(group)[0] for group in x.chunk(3, 1)], 1)
+    assert_same_with_gradients(layer(x, groups=3)[0], apart, [x, *layer.parameters()])
+
+
+@pytest.mark.parametrize("direct", [True, False])
+def test_adam_takes_torchs_steps(monkeypatch, direct):
+    def descend(make):
+        torch.manual_seed(0)
+        weights = [torch.nn.Parameter(torch.randn(shape)) for shape in [(5, 19), (3,), ()]]
+        optimiser = make([{"params": weights[:2]}, {"params": weights[2:], "weight_decay": 0.0}], 0.1, weight_decay=0.2)
+        for step in range(9):
+            optimiser.zero_grad()
+            # Some steps leave a weight, or a whole group, without a gradient.
+            sum(weight.sin().sum() for weight in weights[: 1 + step % 3]).backward()
+            optimiser.param_groups[0]["lr"] *= 0.9
+            optimiser.step()
+        return weights
+
+    expected = descend(torch.optim.Adam)
+    monkeypatch.setattr(optimisers, "HAS_KERNEL", direct)
+    assert_close(descend(optimisers.adam), expected)
 
 
 @pytest.mark.parametrize("sizes", [(3, 50, 40, 300), (1, 50, 300, 40), (2, 1, 7, 5)])
@@ -157,10 +194,15 @@ def test_no_engine_rounds_or_leaves_rounding_switched_on(engine, sizes):
     a, b = torch.randn(3, rows, inner), torch.randn(3, inner, columns)
     before = torch.backends.mkldnn.matmul.fp32_precision
     # Inputs in bfloat16 would be 100 times further off.
-    assert_close(engines.multiply(a, b).double(), a.double() @ b.double(), rtol=0, atol=1e-5 * inner**0.5)
+    assert_close(
+        engines.tensor(engines.multiply(*engines.arrays(a, b))).double(),
+        a.double() @ b.double(),
+        rtol=0,
+        atol=1e-5 * inner**0.5,
+    )
     assert torch.backends.mkldnn.matmul.fp32_precision == before
 
 
 def test_an_engine_that_rounds_is_found_out():
     assert engines.keeps_float32(engines.by_numpy)
-    assert not engines.keeps_float32(lambda a, b, out: out.copy_(a.bfloat16().float() @ b))
+    assert not engines.keeps_float32(lambda a, b, out: np.matmul(a.astype(np.float16), b, out))

@@ -14,7 +14,7 @@ SIZES |= {"channels": 2, "memory": 5, "projection": 6}
 
 def test_flops_equal_a_hand_count(registry, demo, engine):
     n, w, inner, d, c, m, projection = 41, 48, 100, 12, 2, 5, 6
-    block = n * (4 * w * w + 2 * w * inner) + 2 * n * n * w
+    block = n * (4 * w * w + (2 * w + 1) * inner) + 2 * n * n * w
 
     def mlp(outputs):
         return n * (2 * w * w + 4 * w * w + 2 * w * outputs)
@@ -22,7 +22,7 @@ def test_flops_equal_a_hand_count(registry, demo, engine):
     # The first two maps of this MLP, and the value map before it, are multiplied together first.
     inter = 3 * n * w * m + m * w * 2 * w + (m + 1) * 4 * w * w + 3 * n * (m * 2 * w + 2 * w * w)
     encoder = 3 * (2 * (block + n * c * w) + mlp(w)) + inter
-    fusion = 3 * w * (n * projection + 2 * projection) + 3 * n * w + block + mlp(w) + mlp(d)
+    fusion = 2 * n * (projection + 3 * w) + block + mlp(w) + mlp(d)
     losses = 4 * n * d * d + 3 * n * n * d
     lifts = n * (20 + 8 + n) * w
     # Each product has two more behind it for its gradients; a lift has one, since data needs none.

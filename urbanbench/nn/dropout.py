@@ -1,41 +1,44 @@
-"""Dropout from bulk random bits: torch's own draws one number at a time on the CPU."""
+"""Dropout that draws only the places it drops: torch's own draws a number for every value, one at a time."""
+
+import math
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-LEVELS = 2**16
-
 
 class Dropout(nn.Module):
-    """Dropout whose rate is rounded to a multiple of 1 / 65,536. Torch's seed decides its masks."""
+    """Torch's seed decides what it drops."""
 
     def __init__(self, rate: float) -> None:
         super().__init__()
-        self._threshold = min(round(rate * LEVELS), LEVELS - 1)
-        self._bits = np.random.SFC64(int(torch.randint(2**62, ())))
+        self.rate = rate
+        self._random = np.random.Generator(np.random.SFC64(int(torch.randint(2**62, ()))))
 
     @property
     def active(self) -> bool:
-        return self.training and self._threshold > 0
+        return self.training and self.rate > 0
 
     @property
     def scale(self) -> float:
         """What the kept values are multiplied by."""
-        return LEVELS / (LEVELS - self._threshold) if self.active else 1.0
+        return 1 / (1 - self.rate) if self.active else 1.0
 
-    def mask(self, like: Tensor) -> Tensor:
-        """1 for each value that is kept, else 0. A caller can fold `scale` into something smaller."""
-        if not like.is_cpu:
-            return torch.empty_like(like, dtype=torch.uint8).bernoulli_(1 / self.scale)
-        count = like.numel()
-        draws = self._bits.random_raw(-(-count // 4)).view(np.uint16)[:count]
-        # As bytes, which torch converts four times faster than booleans.
-        return torch.from_numpy((draws >= self._threshold).view(np.uint8).reshape(like.shape))
+    def thin_(self, x: Tensor) -> Tensor:
+        """Zero the dropped values of a contiguous tensor, outside autograd. The caller applies `scale`."""
+        if not self.active:
+            return x
+        if not x.is_cpu:
+            return x.mul_(torch.empty_like(x).bernoulli_(1 - self.rate))
+        values = x.numpy().reshape(-1, copy=False)
+        # A Poisson number of uniform throws misses each place independently, with probability 1 - rate.
+        throws = self._random.poisson(-values.size * math.log1p(-self.rate))
+        values[self._random.uniform(0, values.size, throws).astype(np.intp)] = 0
+        return x
 
     def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
         """drop(x), or residual + drop(x) in one pass."""
         if not self.active:
             return x if residual is None else residual + x
-        factors = self.mask(x).to(x.dtype).mul_(self.scale)
+        factors = self.thin_(x.new_full(x.shape, self.scale))
         return x * factors if residual is None else torch.addcmul(residual, x, factors)

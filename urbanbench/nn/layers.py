@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from urbanbench.errors import UserError
 from urbanbench.nn.dropout import Dropout
-from urbanbench.nn.kernels import affine, attend, feed_forward
+from urbanbench.nn.kernels import AttentionKernel, FeedForwardKernel, affine
 
 
 def uniform(fan_in: int, *shape: int) -> nn.Parameter:
@@ -38,12 +38,12 @@ class Linear(nn.Module):
 class LayerNorm(nn.Module):
     def __init__(self, width: int, copies: int = 1) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.ones(copies, 1, width))
-        self.bias = nn.Parameter(torch.zeros(copies, 1, width))
+        shape = (width,) if copies == 1 else (copies, 1, width)
+        self.weight, self.bias = nn.Parameter(torch.ones(shape)), nn.Parameter(torch.zeros(shape))
 
     def forward(self, x: Tensor) -> Tensor:
-        if len(self.weight) == 1:
-            return functional.layer_norm(x, x.shape[-1:], self.weight.view(-1), self.bias.view(-1))
+        if self.weight.dim() == 1:
+            return functional.layer_norm(x, x.shape[-1:], self.weight, self.bias)
         return torch.addcmul(self.bias, functional.layer_norm(x, x.shape[-1:]), self.weight)
 
 
@@ -52,13 +52,14 @@ class FeedForward(nn.Module):
 
     def __init__(self, width: int, inner: int, dropout: float, copies: int = 1) -> None:
         super().__init__()
-        self.expand, self.expand_bias = uniform(width, copies, width, inner), uniform(width, copies, 1, inner)
+        # The last row is the bias: inside the product, it costs no pass over the wide layer.
+        self.expand = uniform(width, copies, width + 1, inner)
         # Transposed, since its gradient is computed fastest with the long side last.
         self.contract, self.contract_bias = uniform(inner, copies, width, inner), uniform(inner, copies, 1, width)
         self.drop = Dropout(dropout)
 
     def forward(self, x: Tensor) -> Tensor:
-        return feed_forward(x, self.expand, self.expand_bias, self.contract, self.drop) + self.contract_bias
+        return FeedForwardKernel.apply(x, self.expand, self.contract, self.contract_bias, self.drop)  # type: ignore[no-untyped-call]
 
 
 class Attention(nn.Module):
@@ -83,13 +84,8 @@ class Attention(nn.Module):
         `bias` is added to the logits, which are copies × heads × N × N. With `groups`, the rows are that
         many equal runs, and attention stays within each.
         """
-        copies, rows, width = x.shape
-        # With the rows along the last axis, the heads lie one after another and need no shuffling.
-        qkv = affine(self.qkv, x.mT, self.qkv_bias).view(copies, 3 * width, groups, -1).transpose(1, 2)
-        qkv = qkv.reshape(copies * groups, 3, self.heads, width // self.heads, -1).contiguous()
-        mixed, average = attend(qkv, bias, self.drop, averaged)
-        mixed = mixed.view(copies, groups, width, -1).transpose(1, 2).reshape(copies, width, rows)
-        return self.out(mixed.mT), average
+        weights = self.qkv, self.qkv_bias, self.out.weight, self.out.bias
+        return AttentionKernel.apply(x, *weights, bias, self.drop, self.heads, groups, averaged)  # type: ignore[no-untyped-call]
 
 
 def cosine_similarities(rows: Tensor) -> Tensor:

@@ -2,15 +2,12 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from numpy.typing import ArrayLike
 
 from urbanbench.data.city import Array, City, LabelledCity, Task
 from urbanbench.plugin.settings import Range, Settings, TrainingSettings, Value
-
-if TYPE_CHECKING:
-    from torch.optim import Optimizer
 
 COMMON_PROBE = "ridge"
 
@@ -163,10 +160,20 @@ class Cited:
         return f"Quoted only: it needs {', '.join(self.needs)}"
 
 
-def adam(groups: list[dict[str, Any]], settings: TrainingSettings) -> "Optimizer":
-    import torch
+class Optimiser(Protocol):
+    """What the training loop uses of a `torch.optim.Optimizer`."""
 
-    return torch.optim.Adam(groups, lr=settings.learning_rate, weight_decay=settings.weight_decay, fused=True)
+    param_groups: list[dict[str, Any]]
+
+    def zero_grad(self) -> None: ...
+
+    def step(self) -> object: ...
+
+
+def adam(groups: list[dict[str, Any]], settings: TrainingSettings) -> Optimiser:
+    from urbanbench.adam import adam
+
+    return adam(groups, settings.learning_rate, settings.weight_decay)
 
 
 @dataclass(frozen=True)
@@ -180,7 +187,7 @@ class Recipe:
     fusion: str
     losses: Mapping[str, str]
     balancer: str = "sum"
-    optimiser: Callable[[list[dict[str, Any]], Any], "Optimizer"] = adam
+    optimiser: Callable[[list[dict[str, Any]], Any], Optimiser] = adam
     schedule: Callable[[int, Any], float] | None = None
 
 

@@ -67,7 +67,7 @@ class Reshape(Fusion):
 
     def forward(self, views: Tensor, trace: Trace) -> Tensor:
         # Unaligned, a row mostly holds other regions' tokens, and only the loss ties it to its own.
-        return self.output((views.transpose(0, 1) if self.aligned else views).reshape(views.shape[1], -1))
+        return self.output((views.transpose(0, 1) if self.aligned else views).reshape(1, views.shape[1], -1)).squeeze(0)
 
 
 @hookimpl

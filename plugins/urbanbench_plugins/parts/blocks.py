@@ -26,16 +26,14 @@ class MLP(nn.Module):
         self.third = Linear(2 * inputs, outputs, copies)
 
     def forward(self, x: Tensor, after: Tensor | None = None) -> Tensor:
-        """MLP(x), or MLP(x @ after) for a weight `after` that would widen x."""
+        """MLP(x), or MLP(x @ after) for a weight `after` that would widen x. x is copies × rows × inputs."""
         first = self.first.weight if after is None else affine(after, self.first.weight)
-        rows = x.reshape(len(first), -1, x.shape[-1])
         # Nothing stands between the first two maps, so they are multiplied in the cheaper order.
-        if rows.shape[1] > rows.shape[2]:
-            hidden = affine(rows, affine(first, self.second.weight), self.second(self.first.bias))
+        if x.shape[1] > x.shape[2]:
+            hidden = affine(x, affine(first, self.second.weight), self.second(self.first.bias))
         else:
-            hidden = self.second(affine(rows, first, self.first.bias))
-        output = self.third(functional.leaky_relu(hidden, SLOPE))
-        return functional.leaky_relu(output, SLOPE).view(*x.shape[:-1], -1)
+            hidden = self.second(affine(x, first, self.first.bias))
+        return functional.leaky_relu(self.third(functional.leaky_relu(hidden, SLOPE)), SLOPE)
 
 
 class Block(nn.Module):

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from urbanbench import City, Fusion, Part, Settings, Shape, Trace, hookimpl
-from urbanbench.nn import Linear
+from urbanbench.nn import Linear, affine
 from urbanbench_plugins.parts.blocks import MLP, SLOPE, Block
 
 SIZES = {"size": (32, 64, 96, 144, 216, 288)}
@@ -50,10 +50,12 @@ class ViewWeights(nn.Module):
         self.sides = Linear(projection, 2)
 
     def forward(self, views: Tensor, trace: Trace) -> Tensor:
-        left, right = self.sides(views.mT @ self.project.weight[0]).unbind(-1)
+        # Nothing stands between the projection and the two sides, so those are multiplied first.
+        sides = affine(self.project.weight, self.sides.weight).expand(len(views), -1, -1)
+        left, right = affine(views.mT, sides, self.sides.bias).unbind(-1)
         scores = functional.leaky_relu(left.unsqueeze(1) + right, SLOPE).mean((1, 2))
         weights = trace.extras["view_weights"] = scores.softmax(0)
-        return torch.tensordot(weights, views, dims=1)
+        return (weights.view(-1, 1, 1) * views).sum(0)
 
 
 def dafusion(city: City, settings: DAFusionSettings, shape: Shape) -> Fusion:

@@ -5,7 +5,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from urbanbench import City, Encoder, Part, Settings, Trace, UserError, hookimpl
-from urbanbench.nn import Dropout, Linear
+from urbanbench.nn import Dropout, Linear, affine
 from urbanbench_plugins.parts.blocks import MLP, Block, encoder_inputs
 
 
@@ -37,12 +37,12 @@ class InterViewAttention(nn.Module):
 
     def forward(self, views: Tensor) -> Tensor:
         # A layer's value map feeds a linear map, so the two are multiplied first: the slots are narrow.
-        slots, value = views, None
+        slots, value = views.view(1, -1, views.shape[-1]), None
         for key, next_value in zip(self.keys, self.values, strict=True):
-            logits = slots @ (key if value is None else value @ key)[0]
+            logits = affine(slots, key if value is None else affine(value, key))
             # The softmax over views, divided by its sum over slots; in logarithms, so that it is never 0 / 0.
-            slots, value = logits.log_softmax(0).softmax(-1), next_value
-        return self.mlp(slots, after=value)
+            slots, value = logits.view(len(views), -1).log_softmax(0).view_as(logits).softmax(-1), next_value
+        return self.mlp(slots, after=value).view_as(views)
 
 
 class HALearning(Encoder):
