@@ -9,7 +9,9 @@ import torch
 from pydantic import Field
 
 from urbanbench import Adapter, Array, Fits, Settings, hookimpl
+from urbanbench.adam import adam
 from urbanbench.evaluation.ridge import unit_ridge
+from urbanbench.nn.engines import arrays, multiply_into
 
 # Numbers in one batch's prefixes. Adam is twice as fast while they stay in the cache.
 BATCH_VALUES = 700_000
@@ -34,18 +36,19 @@ def fit_batch(fits: Fits, labels: Array, settings: PrefixSettings) -> Array:
     prefixes = tensor(np.random.default_rng(fits.seed).standard_normal(fits.embedding.shape)).repeat(len(labels), 1, 1)
     targets, shares = tensor(np.nan_to_num(labels)[:, None]), tensor(2 * (known / known.sum(1, keepdims=True))[:, None])
 
+    def product(rows: torch.Tensor, matrices: torch.Tensor) -> torch.Tensor:
+        return multiply_into(rows.new_empty(len(rows), 1, matrices.shape[-1]), *arrays(rows, matrices))
+
     def predictions() -> torch.Tensor:
-        return torch.baddbmm(embedding_head @ features.T, prefix_head, prefixes.mT)
+        return embedding_head @ features.T + product(prefix_head, prefixes.mT)
 
     # The gradients are written out, since autograd would cost more than the 6,000 steps themselves.
-    optimiser = torch.optim.Adam(
-        [prefixes, heads], settings.prefix_rate, weight_decay=settings.prefix_decay, fused=True
-    )
+    optimiser = adam([{"params": [prefixes, heads]}], settings.prefix_rate, settings.prefix_decay)
     prefixes.grad = torch.empty_like(prefixes)
     for _ in range(settings.prefix_steps):
         slopes = shares * (predictions() - targets)
         torch.mul(slopes.mT, prefix_head, out=prefixes.grad)
-        heads.grad = torch.cat([slopes @ prefixes, slopes @ features], -1)
+        heads.grad = torch.cat([product(slopes, prefixes), slopes @ features], -1)
         optimiser.step()
     return predictions()[:, 0].cpu().numpy()
 
