@@ -1,5 +1,6 @@
 """Worker processes on this machine. They die with the command, and one's death harms no other."""
 
+import gc
 import os
 import signal
 import threading
@@ -7,6 +8,7 @@ import time
 from abc import ABC, abstractmethod
 from concurrent.futures import BrokenExecutor, Future
 from contextlib import suppress
+from importlib import import_module
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from typing import Any
@@ -137,6 +139,11 @@ def _start(line: Connection) -> None:
     # The command answers Ctrl-C, and ends its workers itself.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
+    # Every job needs torch, whose objects are never garbage: the collector is spared searching them.
+    gc.disable()
+    import_module("torch")
+    gc.freeze()
+    gc.enable()
 
 
 def _exit_with_parent() -> None:
